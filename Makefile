@@ -1,0 +1,62 @@
+PYTHON ?= python3
+BIN := .venv/bin
+SOURCES := nbs vqa_cf tests benchmarks setup.py
+
+# A torch and a torchvision that work together; the package itself does not pin them.
+ifeq ($(shell uname -sm),Linux x86_64)
+TORCH ?= torch==2.14.1 torchvision==0.29.1
+else
+TORCH ?= torch==2.9.1 torchvision==0.24.1
+endif
+
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: demo test test-slow lint export check-export outputs docs setup
+
+demo: setup
+	$(BIN)/vqa-cf demo --out out/demo
+
+test: setup
+	$(BIN)/pytest
+
+test-slow: setup
+	$(BIN)/pytest -m slow
+
+lint: setup
+	$(BIN)/ruff check $(SOURCES)
+	$(BIN)/ruff format --check $(SOURCES)
+	$(BIN)/mypy
+
+export: setup
+	$(BIN)/ruff format -q nbs
+	$(BIN)/nbdev-export
+	$(BIN)/ruff format -q vqa_cf
+
+# Exports into a copy, so that a check never changes the working tree.
+check-export: setup
+	@copy=$$(mktemp -d) && trap 'rm -rf "$$copy"' EXIT && \
+	cp -R nbs pyproject.toml "$$copy" && \
+	(cd "$$copy" && nbdev-export && ruff format -q vqa_cf) && \
+	diff -ru -x __pycache__ -x templates -x py.typed vqa_cf "$$copy/vqa_cf" || \
+	{ echo "vqa_cf/ differs from the notebooks: run 'make export'" >&2; exit 1; }
+
+outputs: export
+	TQDM_DISABLE=1 HF_HUB_DISABLE_PROGRESS_BARS=1 TRANSFORMERS_VERBOSITY=error \
+	$(BIN)/nbdev-test --save --flags slow --n-workers 2
+	$(BIN)/nbdev-clean
+
+# conda-forge's Quarto only runs in its activated environment.
+docs: setup
+	@if command -v quarto >/dev/null; then nbdev-docs; \
+	elif command -v micromamba >/dev/null; then \
+	  { test -x .quarto-env/bin/quarto || micromamba create -qy -p $(CURDIR)/.quarto-env -c conda-forge quarto; } && \
+	  micromamba run -p $(CURDIR)/.quarto-env nbdev-docs; \
+	else echo "Install Quarto (https://quarto.org) or micromamba first." >&2; exit 1; fi
+	@echo "Site: _docs/index.html"
+
+setup: .venv/.installed
+
+.venv/.installed: settings.ini setup.py pyproject.toml
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install -q $(TORCH) -e ".[dev]"
+	touch $@

@@ -1,0 +1,19 @@
+"""Hands the contents of settings.ini to setuptools."""
+
+from configparser import ConfigParser
+
+from setuptools import setup
+
+parser = ConfigParser()
+parser.read("settings.ini", encoding="utf-8")
+settings = parser["DEFAULT"]
+
+setup(
+    version=settings["version"],
+    install_requires=settings["requirements"].split(),
+    extras_require={"dev": settings["dev_requirements"].split()},
+    entry_points={
+        "console_scripts": settings["console_scripts"].split(),
+        "nbdev": ["vqa_cf=vqa_cf._modidx:d"],
+    },
+)
