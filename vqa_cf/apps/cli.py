@@ -6,6 +6,8 @@
 __all__ = ["app", "main"]
 
 # %% ../../nbs/apps/86_cli.ipynb #26999447
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -168,6 +170,9 @@ def _demo(
 def main() -> None:
     """Run the command line."""
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    # Nearly all that a command builds lives until it ends, so collecting often is wasted time.
+    gc.set_threshold(500_000)
+    atexit.register(gc.freeze)
     log = logging.getLogger("vqa_cf")
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)

@@ -21,7 +21,7 @@ _Points = NDArray[np.float64]
 
 def _polar(radii: list[float]) -> _Points:
     angles = np.linspace(0, 2 * np.pi, len(radii), endpoint=False)
-    return np.array(radii)[:, None] * np.column_stack([np.sin(angles), -np.cos(angles)])
+    return np.column_stack([radii * np.sin(angles), radii * -np.cos(angles)])
 
 
 def _mirrored(right_half: list[tuple[float, float]]) -> _Points:
@@ -31,7 +31,7 @@ def _mirrored(right_half: list[tuple[float, float]]) -> _Points:
 def _heart() -> _Points:
     t = np.linspace(0, 2 * np.pi, 32, endpoint=False)
     y = 5 * np.cos(2 * t) + 2 * np.cos(3 * t) + np.cos(4 * t) - 13 * np.cos(t)
-    return np.column_stack([16 * np.sin(t) ** 3, y - 1]) / 18
+    return np.column_stack([16 * np.sin(t) ** 3 / 18, (y - 1) / 18])
 
 
 def _crescent() -> _Points:

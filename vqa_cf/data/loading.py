@@ -6,6 +6,7 @@
 __all__ = ["load"]
 
 # %% ../../nbs/data/07_loading.ipynb #2426d467
+import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
@@ -28,9 +29,10 @@ class _Format:
     read: Callable[[Row, Path | None], Item]
     marks: frozenset[str]
     folders: tuple[str, ...]
+    renames_repeats: bool = False
 
 
-_VCR = frozenset({"annot_id", "answer_choices"}), ("vcr1images", "images")
+_VCR = frozenset({"annot_id", "answer_choices"}), ("vcr1images", "images"), True
 _FORMATS = {
     "vcr": _Format(vcr_item, *_VCR),
     "vcr-qa2r": _Format(partial(vcr_item, rationale=True), *_VCR),
@@ -59,15 +61,21 @@ def _images_beside(path: Path, format: _Format) -> Path | None:
 
 
 def _unique_items(rows: Iterable[Row], format: _Format, images: Path | None) -> list[Item]:
-    items, seen = [], dict[str, str]()
+    items, seen, repeats = [], dict[str, str](), []
     for row in rows:
-        item = format.read(row, images)
-        if (earlier := seen.setdefault(item.id, row.place)) != row.place:
-            first_use = earlier.rpartition(", ")[2]
-            raise InputError(
-                f"{row.place}: id {item.id!r} is repeated; it was first used at {first_use}"
-            )
+        item, position = format.read(row, images), row.place.rpartition(", ")[2]
+        if (first := seen.setdefault(item.id, position)) != position:
+            repeats.append(f"{row.place}: id {item.id!r} is repeated; it was first used at {first}")
+            if not format.renames_repeats:
+                raise InputError(repeats[0])
+            item = item.replace(id=f"{item.id} ({position})", annot_id=item.id)
         items.append(item)
+    if repeats:
+        logging.getLogger("vqa_cf").warning(
+            "warning: %s. Rows that repeat an id (%d) are kept, with their line added to it",
+            repeats[0],
+            len(repeats),
+        )
     return items
 
 

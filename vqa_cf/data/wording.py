@@ -24,9 +24,9 @@ def ngrams(
     longest: int = 3,  # the largest n
 ) -> list[str]:
     """Every run of 1 to `longest` tokens."""
-    return [
+    return list(tokens) + [
         " ".join(tokens[start : start + n])
-        for n in range(1, longest + 1)
+        for n in range(2, min(longest, len(tokens)) + 1)
         for start in range(len(tokens) - n + 1)
     ]
 

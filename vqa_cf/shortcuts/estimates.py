@@ -62,7 +62,8 @@ def estimate(
     freedom = max(n**2 / (sizes**2).sum() - 1, 1)
 
     p, t = credit.mean(), stdtrit(freedom, 0.975)
-    trials = p * (1 - p) / variance if variance > 1e-12 and 0 < p < 1 else len(sizes)
+    # Without any spread, count each group as one trial if all is right or wrong, else each item.
+    trials = len(sizes) if p in (0, 1) else p * (1 - p) / variance if variance > 1e-12 else n
     centre = (p + t**2 / (2 * trials)) / (1 + t**2 / trials)
     half = t * np.sqrt(p * (1 - p) / trials + t**2 / (4 * trials**2)) / (1 + t**2 / trials)
     z = abs(d.mean()) / np.sqrt(max(variance, by_luck, 1e-12))

@@ -14,7 +14,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
-from ..data.wording import ngrams, untag, words
+from ..data.wording import untag, words
 from .options import Floats, Options, bag, indicator
 from .overlap import OverlapCounts
 from .rules import lengths
@@ -56,11 +56,11 @@ def _key_words(question: str) -> list[str]:
     return tokens[:1] + [token for token in tokens[1:] if token not in ENGLISH_STOP_WORDS][:7]
 
 
-def _terms(text: str, tokens: list[str]) -> list[str]:
+def _marks(text: str, tokens: list[str]) -> list[str]:
     # Capitals and final marks often differ between two authors' options.
     text = text.strip()
     marks = [f"<capital {text[:1].isupper()}>", f"<end {'' if text[-1:].isalnum() else text[-1:]}>"]
-    return [*ngrams(tokens, 2), f"<all {' '.join(tokens)}>", *marks]
+    return [f"<all {' '.join(tokens)}>", *marks]
 
 
 def ngram_features(
@@ -69,12 +69,13 @@ def ngram_features(
     overlap: OverlapCounts,
 ) -> dict[str, Any]:  # sparse, by probe
     """Features that need no pretrained model."""
-    terms = bag([_terms(*text) for text in zip(options.texts, options.words, strict=True)])[0]
-    alone = sparse.hstack([terms[options.text_of] / 2, sparse.csr_matrix(form)], format="csr")
+    marks = bag([_marks(*text) for text in zip(options.texts, options.words, strict=True)])[0]
+    terms = sparse.hstack([options.grams[0], marks], format="csr")
+    alone = sparse.hstack([terms[options.text_of], sparse.csr_matrix(form)], format="csr")
     option_words = bag([tokens[:40] for tokens in options.words])[0][options.text_of]
 
     def beside(clues: Sequence[Sequence[str]], matches: Floats) -> Any:
-        crosses = _cross(bag(clues)[0][options.owner], option_words) / 4
+        crosses = _cross(bag(clues)[0][options.owner], option_words) / 2
         matched = sparse.csr_matrix(_relative(options, np.log1p(matches)))
         return sparse.hstack([alone, crosses, matched], format="csr")
 

@@ -99,7 +99,7 @@ _CAUSES = {
     "image_answer": ("No question needed", "Let every option be plausible for the picture."),
     "leak": (
         "A leak",
-        "Answers that are right in one item are wrong in others. Give such items one `group`, "
+        "Answers that are right in one item are wrong in others. Give such items one group, "
         "and never train on some of a group and test on the rest.",
     ),
 }
@@ -161,13 +161,15 @@ def probe_findings(
 ) -> list[Finding]:
     """The probes that leave chance; a leak comes first."""
     found, leaks = [], []
+    alone = departure(probes["answer_only"], alpha)
     for name, result in probes.items():
-        if move := departure(result, alpha):
+        if isinstance(result, Estimate) and (move := departure(result, alpha)):
             evidence = f"A model that sees {PROBES[name]} {_scores(result)}."
-            if move > 0:
-                found.append(_finding(name, evidence))
-            else:
+            if move < 0:
                 leaks.append(evidence)
+            # The others see the options too, so they are news only if they clearly do better.
+            elif name == "answer_only" or alone <= 0 or result.low - result.chance > alone:
+                found.append(_finding(name, evidence))
     if departure(parted, alpha) < 0:
         leaks.append(
             "When items that share answers are parted between training and testing, a model that "

@@ -11,8 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import bdtr, bdtrc
 
-from ..data.wording import ngrams
-from .options import Ints, Options, bag, indicator
+from .options import Ints, Options, indicator
 
 # %% ../../nbs/shortcuts/25a_giveaways.ipynb #bef3f05f
 _FEWEST_ITEMS = 10
@@ -34,7 +33,7 @@ def find_giveaways(
     alpha: float,  # the chance of finding any when there are none
 ) -> list[Giveaway]:
     """The give-away words, those that decide most items first."""
-    present, terms = bag([ngrams(tokens, 2) for tokens in options.words])
+    present, terms = options.grams
     present = present[options.text_of]
     share = (options.summing_matrix() @ present).multiply(1 / options.sizes[:, None]).tocsr()
     share.data[share.data > 1 - 1e-6] = 0

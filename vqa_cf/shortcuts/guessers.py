@@ -81,11 +81,11 @@ class Guessers:
     def _image_fit(self) -> Scores:
         options, encoder = self.options, self._models.image_text
         pictures = [tuple(self._dataset.pictures_of(item)) for item in options.items]
-        distinct = sorted(set(pictures) - {()})
-        if not distinct:
+        if not any(pictures):
             return Unmeasured("no images were found")
         if encoder is None:
             return Unmeasured("it needs an image-text model, and this audit used none")
+        distinct = sorted(set(pictures) - {()})
         order = np.random.default_rng(self._seed).permutation(len(distinct))
         sample = {distinct[i] for i in order[: self._models.max_photos or None]}
         paths = sorted({path for shown in sample for path in shown})
@@ -95,7 +95,8 @@ class Guessers:
         fit = np.full(len(options.owner), np.nan)
         for row, text in zip(rows, texts, strict=True):
             fit[row] = max(seen[path] @ text for path in pictures[options.owner[row]])
-        return fit * encoder.logit_scale()
+        fit *= encoder.logit_scale()
+        return fit
 
     def rules(self) -> dict[str, Scores]:
         """Scores by rule, apart from position."""

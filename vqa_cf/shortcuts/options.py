@@ -8,15 +8,16 @@ __all__ = ["Floats", "Ints", "Options", "indicator", "bag"]
 # %% ../../nbs/shortcuts/20_options.ipynb #26c4c13b
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
-from sklearn.feature_extraction.text import CountVectorizer
 
 from ..data.items import Item
-from ..data.wording import words
+from ..data.wording import ngrams, words
 
 # %% ../../nbs/shortcuts/20_options.ipynb #629e98f7
 Floats = NDArray[np.floating[Any]]
@@ -48,6 +49,11 @@ class Options:
     def words(self) -> list[list[str]]:
         """The words of each distinct text."""
         return [words(text) for text in self.texts]
+
+    @cached_property
+    def grams(self) -> tuple[Any, list[str]]:
+        """The `bag` of words and word pairs of each distinct text."""
+        return bag([ngrams(tokens, 2) for tokens in self.words])
 
     def total(self, values: NDArray[Any]) -> Floats:
         """The sum of a column within each item."""
@@ -81,7 +87,9 @@ def bag(
     documents: Sequence[Sequence[str]],  # the terms of each
 ) -> tuple[Any, list[str]]:  # sparse documents × terms, 0 or 1; and the terms
     """Which terms each document has."""
-    if not any(documents):
-        return sparse.csr_matrix((len(documents), 1), dtype=np.float32), [""]
-    vectorizer = CountVectorizer(analyzer=list, binary=True, dtype=np.float32)
-    return vectorizer.fit_transform(documents), vectorizer.get_feature_names_out().tolist()
+    columns, terms = pd.factorize(np.fromiter(chain.from_iterable(documents), dtype=object))
+    starts = np.cumsum([0, *map(len, documents)])
+    shape = len(documents), max(len(terms), 1)
+    present = sparse.csr_matrix((np.ones(len(columns), np.float32), columns, starts), shape=shape)
+    present.sum_duplicates()
+    return present.sign(), terms.tolist()

@@ -18,17 +18,30 @@ from .options import Floats, Ints, Options
 
 
 # %% ../../nbs/shortcuts/26_probes.ipynb #8010d002
-def _fit(options: Options, features: Any, train: Floats) -> Floats:
+def _step_sizes(options: Options, features: Any) -> Floats:
+    def squares(x: Any) -> Any:
+        return x.power(2) if sparse.issparse(x) else x**2
+
+    share = (1 / options.sizes).astype(np.float32)
+    sums = options.summing_matrix() @ features
+    curvature = squares(features).T @ share[options.owner] - squares(sums).T @ share**2
+    return np.asarray(1 / np.sqrt(1 + np.maximum(curvature, 0) / 2), dtype=float)
+
+
+def _fit(options: Options, features: Any, train: Floats, step: Floats) -> Floats:
     in_training, transposed = train[options.owner], features.T
 
-    def loss(w: Floats) -> tuple[float, Floats]:
+    def loss(u: Floats) -> tuple[float, Floats]:
+        w = u * step
         p = options.softmax(features @ w.astype(np.float32))
         error = (in_training * (p - options.is_right)).astype(np.float32)
-        return w @ w / 2 - train @ np.log(p[options.right] + 1e-300), transposed @ error + w
+        return w @ w / 2 - train @ np.log(p[options.right] + 1e-300), (
+            transposed @ error + w
+        ) * step
 
     settings = {"maxiter": 100, "ftol": 1e-4, "maxcor": 5}
     start = np.zeros(features.shape[1])
-    return np.asarray(minimize(loss, start, jac=True, method="L-BFGS-B", options=settings).x)
+    return np.asarray(minimize(loss, start, jac=True, method="L-BFGS-B", options=settings).x * step)
 
 
 def cross_validate(
@@ -41,9 +54,10 @@ def cross_validate(
         # A feature of a single option cannot be both learned and tested.
         features = features[:, np.flatnonzero(features.getnnz(axis=0) > 1)]
     features = features.astype(np.float32, copy=False)
+    step = _step_sizes(options, features)
 
     def scores(fold: int) -> Floats:
-        w = _fit(options, features, (folds != fold).astype(float))
+        w = _fit(options, features, (folds != fold).astype(float), step)
         return np.where(folds[options.owner] == fold, features @ w, 0)
 
     # One thread for each fold beats threads inside each of these small products.

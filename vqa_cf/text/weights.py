@@ -24,8 +24,10 @@ def text_relevance(
     questions: Floats,  # a unit row for each item
     answers: Floats,  # a unit row for each item
 ) -> Floats:  # items × candidates
-    """S_t-rel: how likely each candidate is as the answer to each question."""
-    return np.asarray(softmax(_TEXT_SCALE * (questions @ (answers + questions).T / 2), axis=1))
+    """S_t-rel: how well each candidate suits each question; 1 for the best."""
+    logits = _TEXT_SCALE * (questions @ (answers + questions).T / 2)
+    np.fill_diagonal(logits, -_TEXT_SCALE)  # an item's own answer is no candidate
+    return np.asarray(np.exp(logits - logits.max(axis=1, keepdims=True)))
 
 
 def visual_relevance(
@@ -41,7 +43,8 @@ def visual_relevance(
 
 def weights(relevance: Floats, similarity: Floats, alpha: float, lam: float) -> Floats:
     """W of Eq. 1, from S_t-rel + S_v-rel and S_sim."""
-    return alpha * np.log(relevance + 1e-12) + lam * np.log(1 - np.clip(similarity, 0, 1 - 1e-6))
+    unlike = 1 - np.clip(similarity, 0, 1 - 1e-6)
+    return np.asarray(alpha * np.log(relevance + 1e-12) + lam * np.log(unlike))
 
 
 # %% ../../nbs/text/31_weights.ipynb #3a9b732b

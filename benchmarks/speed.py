@@ -1,0 +1,57 @@
+"""Time whole commands against their baselines, as ratios within one run.
+
+Usage: python benchmarks/speed.py DATA [--only fast|repeat]
+"""
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+VQA_CF = Path(sys.executable).with_name("vqa-cf")
+REFERENCE = Path(__file__).with_name("reference_probe.py")
+
+
+def seconds(*command: object, **environment: str) -> float:
+    start = time.perf_counter()
+    subprocess.run(
+        list(map(str, command)), env=os.environ | environment, check=True, capture_output=True
+    )
+    return time.perf_counter() - start
+
+
+def fast_audit(data: Path, scratch: Path) -> None:
+    native = scratch / "native.jsonl"
+    seconds(VQA_CF, "convert", data, native)
+    # Threads only slow the reference down, so it runs at its best, on one.
+    pairs = [
+        (
+            seconds(VQA_CF, "audit", data, "--fast", "--out", scratch / "fast"),
+            seconds(sys.executable, REFERENCE, native, OMP_NUM_THREADS="1"),
+        )
+        for _ in range(7)
+    ]
+    ours, bare = map(statistics.median, zip(*pairs, strict=True))
+    print(f"audit --fast {ours:.1f} s, bare probe {bare:.1f} s: {ours / bare:.2f} times as long")
+
+
+def repeated_audit(data: Path, scratch: Path) -> None:
+    command = VQA_CF, "audit", data, "--out", scratch / "full"
+    first, *again = (seconds(*command, VQA_CF_CACHE=str(scratch / "cache")) for _ in range(4))
+    later = statistics.median(again)
+    print(f"first audit {first:.1f} s, repeated {later:.1f} s: {first / later:.1f} times faster")
+
+
+if __name__ == "__main__":
+    benchmarks = {"fast": fast_audit, "repeat": repeated_audit}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--only", choices=benchmarks)
+    arguments = parser.parse_args()
+    with TemporaryDirectory() as folder:
+        for name in [arguments.only] if arguments.only else benchmarks:
+            benchmarks[name](arguments.data, Path(folder))

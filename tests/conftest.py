@@ -1,0 +1,56 @@
+import json
+import logging
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import settings
+
+import vqa_cf
+from vqa_cf.apps.cli import main
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("VQA_CF_CACHE", str(tmp_path / "cache"))
+
+
+@pytest.fixture
+def public_data():
+    folder = Path(__file__).parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the public data sets are not in ../shared/data")
+    return folder
+
+
+@pytest.fixture
+def scenes(tmp_path):
+    return vqa_cf.generate_scenes(30, shortcuts={"distractor_style": 0.8}).save(tmp_path / "scenes")
+
+
+@pytest.fixture
+def write_lines(tmp_path):
+    def write(rows, name="quiz.jsonl"):
+        lines = [row if isinstance(row, str) else json.dumps(row) for row in rows]
+        (tmp_path / name).write_text("\n".join(lines) + "\n", encoding="utf-8")
+        return tmp_path / name
+
+    return write
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["vqa-cf", *map(str, arguments)])
+        monkeypatch.setattr(logging.getLogger("vqa_cf"), "handlers", [])
+        monkeypatch.setattr(logging.getLogger("vqa_cf"), "propagate", True)
+        with pytest.raises(SystemExit) as stop:
+            main()
+        out, err = capsys.readouterr()
+        return SimpleNamespace(code=stop.value.code, out=out, err=err)
+
+    return run
