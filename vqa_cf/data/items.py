@@ -117,6 +117,11 @@ class Item(BaseModel):
         """The text of the right option, if the item has options and a label."""
         return None if self.choices is None or self.answer is None else self.choices[self.answer]
 
+    @property
+    def distractors(self) -> list[str]:
+        """The options other than the right one."""
+        return [choice for n, choice in enumerate(self.choices or []) if n != self.answer]
+
     def replace(self, **fields: Any) -> Self:
         """A checked copy with some fields changed."""
         return self.model_validate({**dict(self), **fields})

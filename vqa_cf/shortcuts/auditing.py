@@ -180,8 +180,14 @@ def run_audit(dataset: Dataset, models: Models, seed: int = 0) -> Audit:
 
     giveaways = find_giveaways(options, groups.labels, WORD_ALPHA)
     findings = rule_findings(rules, rule_alpha, place, giveaways) + probe_findings(
-        probes, parted, probe_alpha
+        probes, Unmeasured("groups are declared") if groups.declared else parted, probe_alpha
     )
+    notes = _notes(dataset, options, groups.cut)
+    if groups.declared and isinstance(parted, Estimate) and departure(parted, probe_alpha) < 0:
+        notes.append(
+            "Keep each `group` on one side of any split that you draw. Parted, they leak: a model "
+            f"that sees only the options then scores {parted.accuracy:.0f}%, well under chance."
+        )
     alarming = [name for name in RULES if departure(rules[name], rule_alpha) > 0]
     alarming += [name for name in PROBES if departure(probes[name], probe_alpha) > 0]
     # Items are ranked by one family throughout, so not by one that scored only a fold.
@@ -206,7 +212,7 @@ def run_audit(dataset: Dataset, models: Models, seed: int = 0) -> Audit:
         },
         similarity=vectors if isinstance(vectors, Unmeasured) else similarity(options, vectors),
         giveaways=giveaways,
-        notes=_notes(dataset, options, groups.cut),
+        notes=notes,
         table=rank_items(
             dataset,
             options,

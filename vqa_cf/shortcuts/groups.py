@@ -32,6 +32,8 @@ def _sharing(keys: Iterable[Iterable[str]]) -> _Links:
 
 
 def _recycled(options: Options) -> _Links:
+    if not len(options):
+        return []
     distinct = [answer_key(text) for text in options.texts]
     keys = [distinct[text] for text in options.text_of.tolist()]
     uses, right = Counter(keys), Counter(keys[row] for row in options.right.tolist())
@@ -40,8 +42,8 @@ def _recycled(options: Options) -> _Links:
     if sum(uses[key] > right[key] for key in rare) <= len(rare) / 2:
         return []
     links = _sharing(
-        [] if item.group else [key for key in keys[start : start + size] if uses[key] <= most]
-        for item, start, size in zip(options.items, options.starts, options.sizes, strict=True)
+        [key for key in keys[start : start + size] if uses[key] <= most]
+        for start, size in zip(options.starts, options.sizes, strict=True)
     )
     return sorted(links, key=len)
 
@@ -76,13 +78,18 @@ class Groups:
     by_photo: Ints  # the same, from pictures alone
     recycled: bool  # whether answers tie items together beyond their pictures
     cut: int  # links that could not be kept
+    declared: bool = False  # whether `group` fields name every such tie, each inside one split
 
 
 def find_groups(options: Options) -> Groups:
     """Group items by their `group` field, their pictures and their recycled answers."""
     count, by_photo = len(options), photo_groups(options.items)
     declared = _sharing([item.group] if item.group else [] for item in options.items)
-    recycled = _recycled(options)
+    loners = [index for index, item in enumerate(options.items) if not item.group]
+    among = Options(options.items[index] for index in loners) if declared else options
+    recycled = _recycled(among)
+    if declared:
+        recycled = [[loners[index] for index in link] for link in recycled]
     if not declared and not recycled:
         return Groups(by_photo, by_photo, False, 0)
     photos = _sharing(item.image_names for item in options.items)
@@ -90,7 +97,8 @@ def find_groups(options: Options) -> Groups:
     labels, cut = _join(count, firm, loose, math.inf)
     if np.bincount(labels).max() > count / FOLDS:
         labels, cut = _join(count, firm, loose, count / 20)
-    return Groups(labels, by_photo, True, cut)
+    one_split = all(len({options.items[i].split for i in link}) == 1 for link in declared)
+    return Groups(labels, by_photo, True, cut, one_split and not recycled)
 
 
 def make_folds(groups: Ints, seed: int) -> Ints:

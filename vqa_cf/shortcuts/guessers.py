@@ -9,6 +9,8 @@ __all__ = ["Scores", "Models", "Guessers"]
 import logging
 from dataclasses import dataclass
 from functools import cached_property
+from hashlib import sha256
+from pathlib import Path
 
 import numpy as np
 
@@ -85,9 +87,12 @@ class Guessers:
             return Unmeasured("no images were found")
         if encoder is None:
             return Unmeasured("it needs an image-text model, and this audit used none")
-        distinct = sorted(set(pictures) - {()})
-        order = np.random.default_rng(self._seed).permutation(len(distinct))
-        sample = {distinct[i] for i in order[: self._models.max_photos or None]}
+
+        # Drawn by name, so that a set and its repair are judged on mostly the same pictures.
+        def draw(shown: tuple[Path, ...]) -> tuple[bytes, tuple[Path, ...]]:
+            return sha256(f"{self._seed} {shown[0].name}".encode()).digest(), shown
+
+        sample = set(sorted(set(pictures) - {()}, key=draw)[: self._models.max_photos or None])
         paths = sorted({path for shown in sample for path in shown})
         seen = dict(zip(paths, encoder.encode_views([View(path) for path in paths]), strict=True))
         rows = np.flatnonzero(np.array([shown in sample for shown in pictures])[options.owner])
