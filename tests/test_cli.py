@@ -49,6 +49,7 @@ def test_a_mistake_gives_one_message_and_no_output(
         (["audit", "--text-model", "no/such/folder"], "cannot load the model"),
         (["debias", "--strategy", "magic"], "unknown strategy 'magic'"),
         (["debias", "--alpha", "nan"], "alpha must be"),
+        (["debias", "--min-confidence", "99"], "min confidence must be"),
         (["debias", "--pool-size", "1"], "pool size must be"),
     ],
 )
@@ -87,6 +88,8 @@ def test_debias_accounts_for_every_item_and_can_be_audited_again(
         "--fast",
         "--strategy",
         "matching",
+        "--min-confidence",
+        "0",
     )
     for out in ("one", "two"):
         assert cli(*arguments, "--out", tmp_path / out).code == 0
@@ -119,7 +122,7 @@ def test_users_text_stays_text(scenes, tmp_path):
         )
         for n, item in enumerate(scenes)
     ]
-    vqa_cf.debias(vqa_cf.Dataset(items), tmp_path, fast=True, strategy="matching")
+    vqa_cf.debias(vqa_cf.Dataset(items), tmp_path, fast=True, strategy="matching", min_confidence=0)
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert "<img src=x" not in page and "&lt;img src=x onerror=alert(1)&gt; {{ 7 * 7 }}" in page
     with (tmp_path / "items.csv").open(newline="", encoding="utf-8") as file:

@@ -20,9 +20,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from vqa_cf.apps.debias import debias as debias
     from vqa_cf.apps.demo import demo as demo
     from vqa_cf.apps.verbs import audit as audit
-    from vqa_cf.apps.verbs import debias as debias
     from vqa_cf.data.datasets import Dataset as Dataset
     from vqa_cf.data.files import InputError as InputError
     from vqa_cf.data.items import Item as Item
@@ -37,7 +37,7 @@ _HOMES = {
     "Item": "data.items",
     "Region": "data.items",
     "audit": "apps.verbs",
-    "debias": "apps.verbs",
+    "debias": "apps.debias",
     "demo": "apps.demo",
     "generate_scenes": "data.scenes",
     "load": "data.loading",

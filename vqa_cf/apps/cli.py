@@ -112,19 +112,25 @@ def _debias(
     captions: _Captions = None,
     text_model: _TextModel = defaults.TEXT_MODEL,
     image_model: _ImageModel = defaults.IMAGE_MODEL,
+    entailment_model: Annotated[
+        str, typer.Option(help="The guard's model: a transformers name, a folder, or 'none'.")
+    ] = defaults.ENTAILMENT_MODEL,
+    min_confidence: Annotated[
+        float, typer.Option(help="How sure the guard must be of a new distractor; 0 for no guard.")
+    ] = defaults.MIN_CONFIDENCE,
     max_photos: _MaxPhotos = defaults.MAX_PHOTOS,
-    alpha: Annotated[float, typer.Option(help="The weight of relevance.")] = defaults.ALPHA,
-    lam: Annotated[float, typer.Option(help="The weight of dissimilarity.")] = defaults.LAM,
+    alpha: Annotated[float, typer.Option(help="Matching: weight of relevance.")] = defaults.ALPHA,
+    lam: Annotated[float, typer.Option(help="Matching: weight of dissimilarity.")] = defaults.LAM,
     regions: Annotated[
-        int, typer.Option(help="The most objects to crop from a picture.")
+        int, typer.Option(help="Matching: the most objects to crop from a picture.")
     ] = defaults.REGIONS,
     pool_size: Annotated[
-        int | None, typer.Option(help="Items that trade answers; a tenth of DATA if not given.")
+        int | None, typer.Option(help="Matching: items that trade answers.")
     ] = None,
     seed: _Seed = 0,
     device: _Device = "auto",
 ) -> None:
-    """Replace the distractors, and audit before and after."""
+    """Repair a data set until blind models score chance, and audit before and after."""
     dataset = vqa_cf.load(data, format=format, images=images, objects=objects, captions=captions)
     result = vqa_cf.debias(
         dataset,
@@ -134,6 +140,8 @@ def _debias(
         text_model=text_model,
         image_model=_unless_none(image_model),
         max_photos=max_photos,
+        entailment_model=_unless_none(entailment_model),
+        min_confidence=min_confidence,
         alpha=alpha,
         lam=lam,
         regions=regions,

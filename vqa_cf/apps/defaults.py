@@ -6,10 +6,12 @@
 __all__ = [
     "TEXT_MODEL",
     "IMAGE_MODEL",
+    "ENTAILMENT_MODEL",
     "FINETUNE_MODEL",
     "STRATEGIES",
     "ALPHA",
     "LAM",
+    "MIN_CONFIDENCE",
     "REGIONS",
     "MAX_PHOTOS",
 ]
@@ -17,9 +19,11 @@ __all__ = [
 # %% ../../nbs/apps/80a_defaults.ipynb #5606c332
 TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 IMAGE_MODEL = "google/siglip-base-patch16-224"
+ENTAILMENT_MODEL = "cross-encoder/nli-deberta-v3-xsmall"
 FINETUNE_MODEL = "FacebookAI/roberta-base"
-STRATEGIES = ("matching",)  # the first is the default
+STRATEGIES = ("auto", "groups", "filter", "aflite", "matching")  # the first is the default
 
 ALPHA, LAM = 0.4, 1.0  # Wang et al., A.2
+MIN_CONFIDENCE = 0.995
 REGIONS = 4
 MAX_PHOTOS = 300  # enough for an interval of about ±5 points

@@ -9,8 +9,8 @@ __all__ = ["demo"]
 from dataclasses import replace
 from pathlib import Path
 
-from .reports import RepairReport
-from .verbs import debias
+from .debias import debias
+from .repair_report import RepairReport
 from ..data.files import InputError
 from ..data.scenes import generate_scenes
 
@@ -31,7 +31,7 @@ def demo(
     out = Path(out)
     scenes = generate_scenes(80, shortcuts=_PLANTED, questions=6, long_answers=0.2, seed=seed)
     scenes = scenes.save(out / "scenes")
-    report = debias(scenes, fast=fast, regions=1, max_photos=40, seed=seed, device=device)
+    report = debias(scenes, fast=fast, max_photos=40, seed=seed, device=device)
     doubled = sum(
         sum(scenes.is_true(item, c) for c in item.choices or []) > 1 for item in report.dataset
     )
@@ -39,7 +39,7 @@ def demo(
         f"By the generator's own check, {doubled} of the {len(report.dataset)} repaired items now "
         "have a second true option."
     )
-    report = replace(report, remarks=(remark,))
+    report = replace(report, remarks=(*report.remarks, remark))
     report.before.save(out / "audit")
     report.save(out)
     return report

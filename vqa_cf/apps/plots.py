@@ -7,7 +7,8 @@ __all__ = ["LABELS", "guessers_of", "plot_accuracy", "plot_overlap", "to_svg"]
 
 # %% ../../nbs/apps/80_plots.ipynb #741e8264
 import io
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sized
+from typing import TypeVar
 
 import matplotlib as mpl
 import pandas as pd
@@ -38,6 +39,7 @@ LABELS = {
     "position": "Best position",
     "most_frequent": "Most frequent answer",
 }
+_Data = TypeVar("_Data", bound=Sized)
 _COLOURS = ("#9aa5b1", "#1f6fb2")
 
 
@@ -111,10 +113,11 @@ def plot_overlap(audits: Mapping[str, Audit], ax: Axes) -> None:
 
 
 def to_svg(
-    plot: Callable[[Mapping[str, Audit], Axes], None],
-    audits: Mapping[str, Audit],
+    plot: Callable[[_Data, Axes], None],
+    data: _Data,
+    height: float | None = None,  # in inches; by default, to suit one row for each unit of y
 ) -> bytes:
-    """Draw a plot at a height that suits its rows, leaving the user's own plot settings alone."""
+    """Draw a plot, leaving the user's own plot settings alone."""
     style = {
         **sns.axes_style("whitegrid"),
         "svg.fonttype": "none",
@@ -124,8 +127,9 @@ def to_svg(
     with mpl.rc_context(style):
         figure = Figure()
         ax = figure.subplots()
-        plot(audits, ax)
-        height = 0.7 + (0.24 + 0.07 * len(audits)) * abs(ax.get_ylim()[0] - ax.get_ylim()[1])
+        plot(data, ax)
+        rows = abs(ax.get_ylim()[0] - ax.get_ylim()[1])
+        height = height or 0.7 + (0.24 + 0.07 * len(data)) * rows
         figure.set_size_inches(8.6, height)
         figure.subplots_adjust(left=0.32, right=0.97, bottom=0.6 / height, top=1 - 0.1 / height)
         figure.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None})

@@ -9,22 +9,23 @@ __all__ = ["MAX_POOL", "Matching", "match"]
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 from tqdm.auto import tqdm
 
 from ..data.datasets import Dataset
 from ..data.files import InputError
 from ..data.items import Item
-from ..data.wording import answer_key, untag
+from ..data.wording import untag
 from ..encoders.image_text import ImageTextEncoder
 from ..encoders.text import TextEncoder
 from ..shortcuts.groups import photo_groups
 from ..shortcuts.options import Floats, Ints
+from .editing import is_fixed, unusable, with_options
+from .guard import Checks, Guard
 from .tags import borrow_answer
 from .weights import text_relevance, views_of, visual_relevance, weights
 
@@ -49,25 +50,38 @@ def _pools(items: Sequence[Item], size: int, rng: np.random.Generator) -> Iterat
 
 
 # %% ../../nbs/text/34_matching.ipynb #d3599bee
+_TRIES = 4
+
+
 def _assign(
-    relevance: Floats,  # items × candidates, as are the next two
+    relevance: Floats,  # items × candidates, as is the next
     similar: Floats,
-    barred: NDArray[np.bool_],
-    keys: Ints,  # equal for answers that are the same
+    guard: Guard,
+    pool: Ints,  # the items, as the guard numbers them
     needed: Ints,  # distractors, for each item
     alpha: float,
     lam: float,
 ) -> list[list[int]]:  # the donors of each item; too few if it cannot be filled
     donors: list[list[int]] = [[] for _ in needed]
-    closest, barred = similar.copy(), barred | (keys[:, None] == keys)
+    closest, barred, keys = similar.copy(), guard.barred(pool), guard.keys[pool]
     for round_ in range(needed.max()):
-        w = np.where(barred, -1e9, weights(relevance, closest, alpha, lam).astype(float))
-        active = np.flatnonzero(needed > round_)
-        _, matched = linear_sum_assignment(w[np.ix_(active, active)], maximize=True)
-        for i, match in zip(active, active[matched], strict=True):
-            j = w[i].argmax() if barred[i, match] else match
-            if not barred[i, j]:
-                donors[i].append(int(j))
+        unused = needed > round_
+        for _ in range(_TRIES):
+            rows = np.flatnonzero((needed > round_) & [len(own) == round_ for own in donors])
+            rows = rows[~barred[rows].all(axis=1)]
+            if not len(rows):
+                break
+            w = weights(relevance[rows], closest[rows], alpha, lam).astype(float)
+            w += lam * np.log(guard.forecast(pool[rows], pool) + 1e-9)
+            w[barred[rows]] = -1e9
+            columns = np.flatnonzero(unused)
+            matched = columns[linear_sum_assignment(w[:, columns], maximize=True)[1]]
+            matched = np.where(barred[rows, matched], w.argmax(axis=1), matched)
+            barred[rows, matched] = True
+            pairs = np.column_stack([rows, matched])
+            for i, j in pairs[guard.passes(pool[pairs])].tolist():
+                donors[i].append(j)
+                unused[j] = False
                 barred[i] |= keys == keys[j]
                 closest[i] = np.maximum(closest[i], similar[j])
     return donors
@@ -91,43 +105,31 @@ class Matching:
             raise InputError(f"pool size must be from 2 to {MAX_POOL:,}; got {self.pool_size}")
 
 
-def _unusable(item: Item) -> str | None:
-    if item.choices is None:
-        return "open-ended: it has no options to replace"
-    if item.right_choice is None:
-        return "unlabelled: its right answer is not known"
-    return None if item.right_choice.strip() else "its right answer is blank"
-
-
-def _barred(items: Sequence[Item], keys: list[str]) -> NDArray[np.bool_]:
-    photos = photo_groups(items)
-    barred: NDArray[np.bool_] = photos[:, None] == photos
-    for row, item in zip(barred, items, strict=True):
-        if also_right := {answer_key(answer) for answer in item.answers or []}:
-            row |= [key in also_right for key in keys]
-    return barred
-
-
 def _rewrite(
-    items: Sequence[Item], donors: list[list[int]], group: str, rng: np.random.Generator
+    items: Sequence[Item],
+    donors: Mapping[int, Ints],  # of each item that got enough
+    guard: Guard,
+    group: str,
+    rng: np.random.Generator,
 ) -> Iterator[Item]:
     turn = defaultdict[int, int](lambda: int(rng.integers(1000)))
-    for index in rng.permutation(len(items)):
-        item, k = items[index], len(items[index].choices or [])
-        if len(donors[index]) == k - 1:
-            turn[k] += 1
-            answer = turn[k] % k
-            sources = [items[j] for j in rng.permutation(donors[index])]
-            sources.insert(answer, item)
-            yield item.replace(
-                choices=[
-                    item.right_choice if s is item else borrow_answer(s, item, rng) for s in sources
-                ],
-                answer=answer,
-                source_id=item.id,
-                group=group,
-                choice_sources=[source.id for source in sources],
-            )
+    for index in rng.permutation(list(donors)).tolist():
+        item, order = items[index], rng.permutation(donors[index])
+        turn[len(order)] += 1
+        answer = turn[len(order)] % (len(order) + 1)
+        confidence = guard.confidence(np.array([(index, donor) for donor in order]))
+        sources = [items[j] for j in np.insert(order, answer, index)]
+        yield with_options(
+            item,
+            [(s.right_choice or "") if s is item else borrow_answer(s, item, rng) for s in sources],
+            [source.id for source in sources],
+            np.insert(confidence, answer, 0).tolist(),
+            group,
+        ).replace(source_id=item.id)
+
+
+def _unmatchable(item: Item) -> str | None:
+    return unusable(item) or ("one of its options speaks of the others" if is_fixed(item) else None)
 
 
 def match(
@@ -136,16 +138,18 @@ def match(
     image_text: ImageTextEncoder | None,
     settings: Matching,
     seed: int = 0,
+    checks: Checks | None = None,  # none, as in the paper
 ) -> tuple[Dataset, dict[str, str]]:  # the kept items; why each of the others was dropped, by id
     """Give every labelled multiple-choice item new distractors."""
     rng = np.random.default_rng(seed)
-    items = [item for item in dataset if not _unusable(item)]
+    items = [item for item in dataset if not _unmatchable(item)]
     size = settings.pool_size or min(max(math.ceil(len(items) / 10), 24), 2000)
     plain = [untag(item.right_choice or "") for item in items]
     views = [views_of(item, dataset, settings.regions) for item in items]
     new: dict[str, Item] = {}
     if items:
         _log.info("Matching %s items in pools of up to about %s", f"{len(items):,}", f"{size:,}")
+        guard = Guard(items, text, checks or Checks())
         questions, answers = (
             text.encode([untag(item.premise) for item in items]),
             text.encode(plain),
@@ -159,23 +163,23 @@ def match(
 
     pools = list(_pools(items, size, rng))
     for number, pool in enumerate(tqdm(pools, desc="Matching", delay=2, mininterval=1)):
-        members, keys = [items[i] for i in pool], [answer_key(plain[i]) for i in pool]
         relevance = text_relevance(questions[pool], answers[pool])
         if regions:
             relevance = relevance + visual_relevance(
                 [regions[i] for i in pool], described[pool], scale
             )
-        donors = _assign(
-            relevance,
-            answers[pool] @ answers[pool].T,
-            _barred(members, keys),
-            np.unique(keys, return_inverse=True)[1],
-            np.array([len(item.choices or []) - 1 for item in members]),
-            settings.alpha,
-            settings.lam,
+        needed = np.array([len(items[i].distractors) for i in pool])
+        similar = answers[pool] @ answers[pool].T
+        donors = _assign(relevance, similar, guard, pool, needed, settings.alpha, settings.lam)
+        filled = {
+            int(i): pool[own]
+            for i, own, count in zip(pool, donors, needed, strict=True)
+            if len(own) == count
+        }
+        new.update(
+            {item.id: item for item in _rewrite(items, filled, guard, f"pool-{number}", rng)}
         )
-        new.update({item.id: item for item in _rewrite(members, donors, f"pool-{number}", rng)})
 
-    starved = "too few different answers among the other pictures in its split and pool"
-    dropped = {item.id: _unusable(item) or starved for item in dataset if item.id not in new}
+    starved = "too few answers in its split and pool are safe distractors for it"
+    dropped = {item.id: _unmatchable(item) or starved for item in dataset if item.id not in new}
     return Dataset((new[item.id] for item in dataset if item.id in new), dataset.images), dropped
