@@ -45,12 +45,12 @@ def is_closed(items: Sequence[Item]) -> bool:
 def with_options(
     item: Item,
     choices: Sequence[str],
-    sources: Sequence[str],  # ids; the item's own marks its right answer
+    answer: int | None,
+    sources: Sequence[str],  # ids
     confidence: Sequence[float],
-    group: str,
+    group: str | None,
 ) -> Item:
     """The item with other items' answers as its distractors."""
-    answer = sources.index(item.id)
     return item.replace(
         choices=list(choices),
         answer=answer,

@@ -35,6 +35,7 @@ class Filtered:
     kept: Ints
     at_chance: bool
     curve: list[Point]  # empty if there were too few items to train on
+    dropped: tuple[int, ...] = ()  # the easiest first
 
 
 def _point(kept: Ints, reading: Reading) -> Point:
@@ -49,7 +50,7 @@ def _at_chance(reading: Reading) -> bool:
 
 
 def _could_be_luck(reading: Reading) -> bool:
-    return _at_chance(reading) or reading.excess <= 2.5 * reading.error
+    return _at_chance(reading) or reading.excess <= 3 * reading.error
 
 
 def filter_items(
@@ -62,23 +63,25 @@ def filter_items(
     """Drop the easiest items until the guides are at chance."""
     units = np.arange(len(guides)) if units is None else units
     fewest, curve = max(FEWEST_ITEMS, len(kept) // 10), list[Point]()
+    dropped: tuple[int, ...] = ()
     with tqdm(desc="Filtering", unit=" rounds", delay=2) as bar:
         while reading := guides.read(kept, rng):
             curve.append(_point(kept, reading))
             bar.set_postfix(items=len(kept), blind=f"{reading.accuracy:.1f}%", refresh=False)
             bar.update()
             if (_at_chance if suspect or len(curve) > 1 else _could_be_luck)(reading):
-                return Filtered(kept, True, curve)
+                return Filtered(kept, True, curve, dropped)
             unit = np.unique(units[kept], return_inverse=True)[1]
             sizes = np.bincount(unit)
             easiest = np.argsort(-np.bincount(unit, reading.ease) / sizes, kind="stable")
             gone = np.cumsum(sizes[easiest])
-            wanted = max(0.01, 0.45 * reading.excess / 100) * len(kept)
+            wanted = max(0.01, reading.error / 100, 0.45 * reading.excess / 100) * len(kept)
             going = easiest[(gone - sizes[easiest] < wanted) & (gone <= len(kept) - fewest)]
             if not len(going):
                 break
+            dropped += tuple(kept[np.isin(unit, going)].tolist())
             kept = kept[~np.isin(unit, going)]
-    return Filtered(kept, False, curve)
+    return Filtered(kept, False, curve, dropped)
 
 
 # %% ../../nbs/text/36_filtering.ipynb #7168d220

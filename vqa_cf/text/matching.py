@@ -122,6 +122,7 @@ def _rewrite(
         yield with_options(
             item,
             [(s.right_choice or "") if s is item else borrow_answer(s, item, rng) for s in sources],
+            answer,
             [source.id for source in sources],
             np.insert(confidence, answer, 0).tolist(),
             group,

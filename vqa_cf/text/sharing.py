@@ -57,12 +57,11 @@ class _Growing:
 class _Search:
     """The sets of one pool."""
 
-    def __init__(self, pool: Ints, k: int, costs: Floats, begun: list[list[int]]) -> None:
+    def __init__(self, pool: Ints, k: int, costs: Floats) -> None:
         self.pool, self._k, self._costs = pool, k, costs
-        self.finished = [members for members in begun if len(members) == k]
-        self._growing = [_Growing(members) for members in begun if len(members) < k]
+        self.finished: list[list[int]] = []
+        self._growing: list[_Growing] = []
         self._free = np.ones(len(pool), dtype=bool)
-        self._free[[place for members in begun for place in members]] = False
         self._unstarted = np.isfinite(costs).sum(axis=1) >= k - 1
 
     def _start_sets(self) -> None:
@@ -138,11 +137,12 @@ class Sharing:
     """Finds sets of items that can share their options, and rewrites them."""
 
     def __init__(self, items: Sequence[Item], text: TextEncoder, checks: Checks) -> None:
-        self._items, self._guard = items, Guard(items, text, checks)
+        self._items, self.guard = items, Guard(items, text, checks)
         self._questions = text.encode([untag(item.premise) for item in items])
         self._answers = text.encode([untag(item.right_choice or "") for item in items])
 
-    def _waves(self, among: Ints) -> Iterator[list[Ints]]:
+    def waves(self, among: Ints) -> Iterator[list[Ints]]:
+        """Pools of items that may trade answers, a few at a time."""
         alike = defaultdict(list)
         for index in among.tolist():
             if not is_fixed(item := self._items[index]):
@@ -156,27 +156,24 @@ class Sharing:
                 wave.append(pool)
         yield wave
 
-    def _search(self, pool: Ints, begun: Sequence[Sequence[int]]) -> _Search:
-        costs, barred = _costs(self._questions[pool], self._answers[pool]), self._guard.barred(pool)
-        costs[barred | barred.T | (costs > _CEILING)] = np.inf
-        places = {index: place for place, index in enumerate(pool.tolist())}
-        remains = [[places[index] for index in members if index in places] for members in begun]
-        k = len(self._items[pool[0]].choices or [])
-        return _Search(pool, k, costs, [members for members in remains if len(members) > 1])
+    def costs(self, pool: Ints) -> Floats:
+        """C for a pool; infinite where the column's answer may not be offered to the row."""
+        costs = _costs(self._questions[pool], self._answers[pool])
+        costs[self.guard.barred(pool) | (costs > _CEILING)] = np.inf
+        return costs
 
-    def find(
-        self,
-        among: Ints,  # the items that may be used
-        rng: np.random.Generator,
-        begun: Sequence[Sequence[int]] = (),  # earlier sets; what is left of them is built on
-    ) -> list[list[int]]:
+    def _search(self, pool: Ints) -> _Search:
+        costs = self.costs(pool)
+        return _Search(pool, len(self._items[pool[0]].choices or []), np.maximum(costs, costs.T))
+
+    def find(self, rng: np.random.Generator) -> list[list[int]]:
         """Sets of k items with k options each, whose answers exclude each other."""
         found = []
-        for wave in self._waves(among):
-            searches = [self._search(rng.permutation(pool), begun) for pool in wave]
+        for wave in self.waves(np.arange(len(self._items))):
+            searches = [self._search(rng.permutation(pool)) for pool in wave]
             with tqdm(total=sum(map(len, wave)), desc="Forming sets", delay=2) as bar:
                 while unfinished := [search for search in searches if search.waiting]:
-                    _play_round(unfinished, self._guard)
+                    _play_round(unfinished, self.guard)
                     waiting = sum(search.waiting for search in searches)
                     bar.update(max(bar.total - waiting - bar.n, 0))
             found += [s.pool[members].tolist() for s in searches for members in s.finished]
@@ -188,7 +185,7 @@ class Sharing:
         donors = [self._items[index] for index in order]
         apart = ~np.eye(len(order), dtype=bool)
         confidence = np.zeros(apart.shape)
-        confidence[apart] = self._guard.confidence(order[np.argwhere(apart)])
+        confidence[apart] = self.guard.confidence(order[np.argwhere(apart)])
         return [
             with_options(
                 item,
@@ -196,9 +193,10 @@ class Sharing:
                     (item.right_choice or "") if donor is item else borrow_answer(donor, item, rng)
                     for donor in donors
                 ],
+                answer,
                 [donor.id for donor in donors],
                 row.tolist(),
                 f"set-{donors[0].id}",
             )
-            for item, row in zip(donors, confidence, strict=True)
+            for answer, (item, row) in enumerate(zip(donors, confidence, strict=True))
         ]

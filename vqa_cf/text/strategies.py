@@ -25,7 +25,8 @@ from .filtering import Filtered, Point, aflite, filter_items
 from .guard import Checks
 from .guides import FEWEST_ITEMS, Guides
 from .matching import Matching, match
-from .originals import check_originals
+from .mending import mend
+from .originals import check_originals, worth_mending
 from .sharing import Sharing
 
 # %% ../../nbs/text/38_strategies.ipynb #47abf522
@@ -37,14 +38,14 @@ _log = logging.getLogger("vqa_cf")
 
 @dataclass(frozen=True)
 class _Part:
-    originals: list[Item]
+    singles: list[Item]
     sets: list[list[Item]]
     faults: dict[str, str]  # why the items that were tried are not here, by id
     last: Filtered
 
     @property
     def items(self) -> list[Item]:
-        return self.originals + [item for members in self.sets for item in members]
+        return self.singles + [item for members in self.sets for item in members]
 
 
 class _Moves:
@@ -72,23 +73,59 @@ class _Moves:
         used = {item.id for item in part.items}
         return np.flatnonzero([item.id not in used for item in self.items])
 
-    def check(self, first: Filtered, refilter: bool = True) -> _Part:
-        start = self.unguarded.curve[0] if refilter else first.curve[0]
+    @property
+    def strictness(self) -> float:
+        start = self.unguarded.curve[0]
         known = (start.accuracy - start.chance) / (100 - start.chance)
-        strictness = known if len(first.kept) < len(self.items) else 0
+        return max(known, 0) if self.unguarded.dropped else 0
+
+    def check(self, first: Filtered, refilter: bool = True) -> _Part:
         survivors = [self.items[index] for index in first.kept]
-        checked, faults = check_originals(survivors, self._checks, max(strictness, 0))
+        checked, faults = check_originals(survivors, self._checks, self.strictness)
         by_index = dict(zip(first.kept.tolist(), checked, strict=True))
         last = replace(first, kept=first.kept[[item.id not in faults for item in checked]])
         if faults and refilter:
-            last = filter_items(self.guides, last.kept, self.rng(), suspect=strictness > 0)
+            last = filter_items(self.guides, last.kept, self.rng(), suspect=self.strictness > 0)
         return _Part([by_index[index] for index in last.kept.tolist()], [], faults, last)
 
-    def keep_hard(self, among: Ints) -> _Part:
-        return self.check(filter_items(self.guides, among, self.rng(), suspect=True))
+    def keep_and_mend(self, among: Ints) -> _Part:
+        first, rng = filter_items(self.guides, among, self.rng(), suspect=True), self.rng()
+        if self._checks.entailment is None or not self._checks.min_confidence:
+            return self.check(first)
+        # Mending makes items harder, which leaves room for some that were only just dropped.
+        easy = len(first.dropped) - min(len(first.dropped) // 2, len(first.kept) // 3)
+        candidates = sorted([*first.kept.tolist(), *first.dropped[easy:]])
+        checked, faults = check_originals(
+            [self.items[index] for index in candidates], self._checks, self.strictness
+        )
+        doubted = {
+            candidates[n]: (checked[n], positions)
+            for n, positions in worth_mending(checked, faults, self.strictness).items()
+        }
+        mended: dict[int, Item] = {}
+        for wave in self.sharing.waves(np.array([*doubted, *first.dropped[:easy]], dtype=int)):
+            for pool in wave:
+                costs = self.sharing.costs(pool)
+                mended |= mend(self.items, self.sharing.guard, pool, costs, doubted, rng)
+        singles = [
+            mended.get(index, item)
+            for index, item in zip(candidates, checked, strict=True)
+            if index in mended or item.id not in faults
+        ]
+        _log.debug(
+            "first %d cand %d doubted %d mended %d singles %d",
+            len(first.kept),
+            len(candidates),
+            len(doubted),
+            len(mended),
+            len(singles),
+        )
+        for item in singles:
+            faults.pop(item.id, None)
+        return replace(self.mix(singles, []), faults=faults)
 
-    def mix(self, originals: list[Item], sets: list[list[Item]], suspect: bool = True) -> _Part:
-        units = [[item] for item in originals] + sets
+    def mix(self, singles: list[Item], sets: list[list[Item]], suspect: bool = True) -> _Part:
+        units = [[item] for item in singles] + sets
         items = [item for unit in units for item in unit]
         last = Filtered(np.arange(len(items)), False, [])
         if len(items) >= FEWEST_ITEMS:
@@ -96,7 +133,7 @@ class _Moves:
             last = filter_items(Guides(items, self._text), last.kept, self.rng(), numbers, suspect)
         kept = {items[index].id for index in last.kept}
         return _Part(
-            [item for item in originals if item.id in kept],
+            [item for item in singles if item.id in kept],
             [members for members in sets if members[0].id in kept],
             {item.id: _GIVEN_AWAY for members in sets for item in members if item.id not in kept},
             last,
@@ -125,23 +162,16 @@ def _merit(part: _Part) -> tuple[bool, float]:
 
 def _best_mixture(moves: _Moves, hard: _Part, curves: _Curves) -> _Part:
     _log.info("Looking for questions that can share their options")
-    found = moves.sharing.find(moves.everything, moves.rng())
-    shared = moves.share(found)
+    shared = moves.share(moves.sharing.find(moves.rng()))
     curves["groups"] = shared.last.curve
-    if not shared.sets:
-        return hard
-
-    _log.info("Measuring mixtures")
-    rest = moves.share(moves.sharing.find(moves.without(hard), moves.rng(), begun=found))
-    mixtures = [hard, shared, moves.mix(hard.originals, rest.sets)]
+    mixtures = [hard, shared]
     if len(leftover := moves.without(shared)) >= FEWEST_ITEMS:
-        mixtures.append(moves.mix(moves.keep_hard(leftover).originals, shared.sets))
-    _log.debug(
-        "mixtures %s",
-        [(len(m.originals), len(m.items), m.last.curve[:1], m.last.at_chance) for m in mixtures],
-    )
-    best = max(mixtures, key=_merit)
-    return replace(best, faults=hard.faults)
+        _log.info("Keeping and mending the hard items among the other %s", f"{len(leftover):,}")
+        rest = moves.keep_and_mend(leftover)
+        _log.debug("rest %s", [(p.kept, round(p.accuracy, 1)) for p in rest.last.curve])
+        mixed = moves.mix(rest.singles, shared.sets) if shared.sets else rest
+        mixtures.append(replace(mixed, faults=rest.faults))
+    return max(mixtures, key=_merit)
 
 
 # %% ../../nbs/text/38_strategies.ipynb #52732f5d
@@ -196,7 +226,7 @@ def _feasible(strategy: str, items: list[Item]) -> tuple[str, tuple[str, ...]]:
 def _run(strategy: str, moves: _Moves, curves: _Curves) -> tuple[_Part, str]:
     """What a strategy keeps, and why it drops an item that has no fault of its own."""
     if strategy == "groups":
-        shared = moves.share(moves.sharing.find(moves.everything, moves.rng()))
+        shared = moves.share(moves.sharing.find(moves.rng()))
         curves["groups"] = shared.last.curve
         return shared, _NO_PARTNERS
     _log.info("Filtering %s items", f"{len(moves.items):,}")
@@ -211,7 +241,7 @@ def _run(strategy: str, moves: _Moves, curves: _Curves) -> tuple[_Part, str]:
     fair_already = moves.unguarded.at_chance and len(moves.unguarded.curve) == 1
     best = hard if fair_already else _best_mixture(moves, hard, curves)
     curves["auto"] = best.last.curve[-1:]
-    best = replace(best, originals=balance_positions(best.originals, moves.rng()))
+    best = replace(best, singles=balance_positions(best.singles, moves.rng()))
     return best, f"{_EASY}, and no safe new options were found"
 
 
@@ -238,11 +268,11 @@ def repair(
 
     if strategy == "matching":
         matched, faults = match(dataset, text, image_text, matching, seed, checks)
-        kept, rewritten, gave_up, otherwise = list(matched), len(matched), False, ""
+        kept, gave_up, otherwise = list(matched), False, ""
         curves["matching"] = moves.point(kept)
     else:
         part, otherwise = _run(strategy, moves, curves)
-        kept, faults, rewritten = part.items, part.faults, len(part.items) - len(part.originals)
+        kept, faults = part.items, part.faults
         gave_up = bool(part.last.curve) and not part.last.at_chance
     if strategy == "auto":
         plain = match(dataset, text, None, matching, seed)[0]
@@ -258,5 +288,8 @@ def repair(
             "min confidence",
         )
     repaired = Dataset((new[item.id] for item in items if item.id in new), dataset.images)
+    rewritten = sum(
+        sorted(i.choices or []) != sorted(new[i.id].choices or []) for i in items if i.id in new
+    )
     curves = {name: curve for name, curve in curves.items() if curve}
     return Repair(repaired, dropped, curves, rewritten, gave_up, remarks)
