@@ -11,7 +11,9 @@ settings = parser["DEFAULT"]
 setup(
     version=settings["version"],
     install_requires=settings["requirements"].split(),
-    extras_require={"dev": settings["dev_requirements"].split()},
+    extras_require={
+        extra: settings[f"{extra}_requirements"].split() for extra in ("datasets", "hdf5", "dev")
+    },
     entry_points={
         "console_scripts": settings["console_scripts"].split(),
         "nbdev": ["vqa_cf=vqa_cf._modidx:d"],

@@ -46,11 +46,13 @@ class Dataset:
         *,
         sources: Iterable[Path] = (),  # the files that were read, the questions first
         format: str = "native",  # the name of the reader
+        skipped: Iterable[str] = (),  # for each row that was left out: its place and its fault
     ) -> None:
         self.items = tuple(items)
         self.images = None if images is None else Path(images)
         self.sources = tuple(sources)
         self.format = format
+        self.skipped = tuple(skipped)
         for name, count in Counter(item.id for item in self.items).most_common(1):
             if count > 1:
                 raise InputError(f"id {name!r} is used by {count} items; ids must be unique")

@@ -7,18 +7,23 @@ __all__ = [
     "MAX_LINE_BYTES",
     "MAX_DOCUMENT_BYTES",
     "InputError",
+    "warn",
     "located",
     "Row",
     "require_file",
     "read_document",
+    "as_row",
+    "scan_lines",
     "read_rows",
     "file_hash",
+    "whole_file",
     "write_rows",
 ]
 
 # %% ../../nbs/data/02_files.ipynb #b35c1c83
 import hashlib
 import json
+import logging
 import os
 import secrets
 from collections.abc import Iterable, Iterator, Mapping
@@ -33,6 +38,11 @@ from pydantic_core import from_json
 # %% ../../nbs/data/02_files.ipynb #6f56d04b
 class InputError(ValueError):
     """A mistake in the user's files or settings; the message says where, and what is expected."""
+
+
+def warn(message: str) -> None:
+    """Tell the user of something that does not stop the work."""
+    logging.getLogger("vqa_cf").warning("warning: %s", message)
 
 
 @contextmanager
@@ -99,7 +109,15 @@ def read_document(path: Path) -> Any:
     return _parse(path.read_bytes(), str(path), "one JSON document (JSON Lines end in .jsonl)")
 
 
-def _lines(path: Path) -> Iterator[tuple[str, Any]]:
+def as_row(place: str, value: Any) -> Row | InputError:
+    """A JSON value as a row, or the reason why it is not one."""
+    if isinstance(value, dict):
+        return Row(place, value)
+    return InputError(f"{place}: expected a JSON object; got {value!r:.40}")
+
+
+def scan_lines(path: Path) -> Iterator[Row | InputError]:
+    """Each line of a JSON Lines file; a bad one is handed on, so that the caller may skip it."""
     require_file(path)
     with path.open("rb") as file:
         for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES + 1), b""), 1):
@@ -107,22 +125,25 @@ def _lines(path: Path) -> Iterator[tuple[str, Any]]:
             if len(line) > MAX_LINE_BYTES:
                 raise InputError(f"{place}: over the limit of {MAX_LINE_BYTES >> 20} MiB a line")
             if text := line.removeprefix(b"\xef\xbb\xbf").strip():
-                yield place, _parse(text, place, "one JSON object on each line")
+                try:
+                    yield as_row(place, _parse(text, place, "one JSON object on each line"))
+                except InputError as error:
+                    yield error
 
 
-def _entries(path: Path) -> Iterator[tuple[str, Any]]:
+def _entries(path: Path) -> Iterator[Row | InputError]:
     document = read_document(path)
     if not isinstance(document, list):
         raise InputError(f"{path}: expected a JSON list with one object for each row")
-    return ((f"{path}, entry {number}", value) for number, value in enumerate(document, 1))
+    return (as_row(f"{path}, entry {number}", value) for number, value in enumerate(document, 1))
 
 
 def read_rows(path: Path) -> Iterator[Row]:
     """The objects in a JSON Lines file, or in a `.json` list."""
-    for place, value in _entries(path) if path.suffix.lower() == ".json" else _lines(path):
-        if not isinstance(value, dict):
-            raise InputError(f"{place}: expected a JSON object; got {value!r:.40}")
-        yield Row(place, value)
+    for row in _entries(path) if path.suffix.lower() == ".json" else scan_lines(path):
+        if isinstance(row, InputError):
+            raise row
+        yield row
 
 
 def file_hash(path: Path) -> str:
@@ -131,14 +152,20 @@ def file_hash(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-# %% ../../nbs/data/02_files.ipynb #2a1a748c
-def write_rows(rows: Iterable[Mapping[str, Any]], path: Path) -> None:
-    """Write JSON Lines; `path` keeps its old contents unless every row is written."""
+# %% ../../nbs/data/02_files.ipynb #f01f2aaf
+@contextmanager
+def whole_file(path: Path) -> Iterator[Path]:
+    """Give a name to write under; `path` keeps its old contents unless the block finishes."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
     try:
-        with partial.open("w", encoding="utf-8", newline="\n") as file:
-            file.writelines(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+        yield partial
         os.replace(partial, path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_rows(rows: Iterable[Mapping[str, Any]], path: Path) -> None:
+    """Write JSON Lines, whole or not at all."""
+    with whole_file(path) as partial, partial.open("w", encoding="utf-8", newline="\n") as file:
+        file.writelines(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)

@@ -6,101 +6,118 @@
 __all__ = ["load"]
 
 # %% ../../nbs/data/07_loading.ipynb #2426d467
-import logging
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from functools import partial
-from itertools import chain
+import gc
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from .annotations import attach, read_captions, read_objects
-from .aokvqa import aokvqa_item, coco_file
+from .aokvqa import coco_file
+from .arrow import open_hugging_face, open_parquet, open_saved
+from .columns import QUESTION_KEYS, parse_columns
 from .datasets import Dataset
-from .files import InputError, Row, read_document, read_rows
-from .items import Item
-from .native import native_item
-from .vcr import vcr_item
+from .files import InputError, read_document, warn
+from .readers import READERS, read_items, recognise
+from .rows import Settings, Source, column_key, open_frame, open_json
+from .sheets import open_separated, open_workbook
+
+# %% ../../nbs/data/07_loading.ipynb #b6405bd6
+_KINDS = ("csv", "tsv", "xlsx", "parquet", "json", "jsonl")
+_FOREIGN = ("xls", "ods", "numbers", "zip", "gz", "tar", "pkl", "pickle", "pt", "arrow", "h5")
 
 
-# %% ../../nbs/data/07_loading.ipynb #33193a7c
-@dataclass(frozen=True)
-class _Format:
-    read: Callable[[Row, Path | None], Item]
-    marks: frozenset[str]
-    folders: tuple[str, ...]
-    renames_repeats: bool = False
+def _open(data: Any, kind: str | None, columns: Mapping[str, list[str]]) -> Source:
+    if not isinstance(data, str | os.PathLike):
+        # Asking by name spares us from importing either package.
+        packages = {cls.__module__.partition(".")[0] for cls in type(data).__mro__}
+        if "pandas" in packages and hasattr(data, "columns"):
+            return open_frame(data)
+        if "datasets" in packages:
+            return open_hugging_face(data)
+        raise InputError(
+            f"expected a path, a pandas frame or a `datasets` object; got {type(data).__name__}"
+        )
+    path = Path(data)
+    if path.is_dir():
+        return open_saved(path)
+    kind = kind or path.suffix.lower().removeprefix(".")
+    if kind in _FOREIGN:
+        raise InputError(f"{path}: unpack or save it as one of .{', .'.join(_KINDS)}")
+    wanted = QUESTION_KEYS | set(map(column_key, columns.get("question", [])))
+    if kind in ("csv", "tsv"):
+        return open_separated(path, wanted)
+    if kind in ("xlsx", "xlsm"):
+        return open_workbook(path, wanted)
+    return open_parquet(path) if kind == "parquet" else open_json(path, lines=kind != "json")
 
 
-_VCR = frozenset({"annot_id", "answer_choices"}), ("vcr1images", "images"), True
-_FORMATS = {
-    "vcr": _Format(vcr_item, *_VCR),
-    "vcr-qa2r": _Format(partial(vcr_item, rationale=True), *_VCR),
-    "aokvqa": _Format(
-        aokvqa_item, frozenset({"question_id", "image_id", "choices"}), ("images", ".")
-    ),
-    "native": _Format(lambda row, _: native_item(row), frozenset(), ("images",)),
-}
-
-
-def _recognise(first: Row) -> str:
-    # Converted files keep their old format's fields, but only ours has `id`.
-    if "id" in first.fields and "choices" in first.fields:
-        return "native"
-    return next(name for name, format in _FORMATS.items() if format.marks <= first.fields.keys())
-
-
-def _images_beside(path: Path, format: _Format) -> Path | None:
-    folders = [path.parent / name for name in format.folders]
+def _images_beside(path: Path, names: Sequence[str]) -> Path | None:
+    folders = [path.parent / name for name in names]
     run = path.with_name("run.json")
-    if path.name == "dataset.jsonl" and run.is_file():
+    if path.name.startswith(("dataset.", "dataset_")) and run.is_file():
         record = read_document(run)
         if isinstance(record, dict) and isinstance(record.get("images"), str):
             folders.insert(0, path.parent / record["images"])
     return next((folder for folder in folders if folder.is_dir()), None)
 
 
-def _unique_items(rows: Iterable[Row], format: _Format, images: Path | None) -> list[Item]:
-    items, seen, repeats = [], dict[str, str](), []
-    for row in rows:
-        item, position = format.read(row, images), row.place.rpartition(", ")[2]
-        if (first := seen.setdefault(item.id, position)) != position:
-            repeats.append(f"{row.place}: id {item.id!r} is repeated; it was first used at {first}")
-            if not format.renames_repeats:
-                raise InputError(repeats[0])
-            item = item.replace(id=f"{item.id} ({position})", annot_id=item.id)
-        items.append(item)
-    if repeats:
-        logging.getLogger("vqa_cf").warning(
-            "warning: %s. Rows that repeat an id (%d) are kept, with their line added to it",
-            repeats[0],
-            len(repeats),
-        )
-    return items
+@contextmanager
+def _without_collector() -> Iterator[None]:
+    # Rows hold no cycles, and searching millions of them for some takes longer than reading them.
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
+@_without_collector()
 def load(
-    path: str | Path,
+    data: Any,  # a file, a saved `datasets` folder, a pandas frame or a `datasets` object
     *,
-    format: str | None = None,  # native, aokvqa, vcr or vcr-qa2r; recognised if not given
+    format: str | None = None,  # recognised if not given
     images: str | Path | None = None,  # the folder of pictures; looked for beside the file
     objects: str | Path | None = None,  # JSON Lines of `image` and `objects`, or COCO instances
     captions: str | Path | None = None,  # COCO captions
+    columns: str | Mapping[str, str | Sequence[str]] | None = None,  # "question=q,choices=a+b"
+    label_base: int | None = None,  # 0 or 1: what a table's labels count from
+    skip_bad: bool = False,  # leave bad rows out, and list them in `skipped`
+    annotations: str | Path | None = None,  # VQA's answers; looked for by the official name
 ) -> Dataset:
     """Read a data set."""
-    path = Path(path)
-    if format is not None and format.lower() not in _FORMATS:
-        raise InputError(f"unknown format {format!r}; choose from {', '.join(sorted(_FORMATS))}")
+    if format is not None and format.lower() not in (*READERS, *_KINDS):
+        names = ", ".join(sorted([*READERS, *_KINDS]))
+        raise InputError(f"unknown format {format!r}; choose from {names}")
+    if label_base not in (None, 0, 1):
+        raise InputError(f"--label-base must be 0 or 1; got {label_base!r}")
     if images is not None and not Path(images).is_dir():
         raise InputError(f"{images}: no such folder of images")
-    rows = read_rows(path)
-    if (first := next(rows, None)) is None:
-        raise InputError(f"{path}: the file has no items")
-    format = format.lower() if format else _recognise(first)
-    root = Path(images) if images is not None else _images_beside(path, _FORMATS[format])
-    items = _unique_items(chain([first], rows), _FORMATS[format], root)
+    format, roles = (format or "").lower(), parse_columns(columns or {})
+    source = _open(data, format if format in _KINDS else None, roles)
 
-    sources = [path]
+    as_table = bool(roles) or label_base is not None
+    if format not in READERS:
+        format = "vqa" if annotations is not None else recognise(source, as_table)
+    if as_table and not READERS[format].is_table:
+        raise InputError(f"--columns and --label-base do not apply to the format {format!r}")
+    if annotations is not None and format != "vqa":
+        raise InputError(f"--annotations does not apply to the format {format!r}")
+    root = None if images is None else Path(images)
+    if root is None and source.files:
+        root = _images_beside(source.files[0], READERS[format].folders)
+    base = None if label_base is None else int(label_base)
+    settings = Settings(root, roles, base, None if annotations is None else Path(annotations))
+    items, skipped = read_items(source, format, settings, skip_bad)
+    items, root = source.pictures.settle(items, root)
+    if skipped:
+        total = len(items) + len(skipped)
+        warn("\n  ".join([f"{len(skipped):,} of {total:,} rows were skipped:", *skipped]))
+
+    sources = list(source.files)
     extras: list[tuple[str, str, str | Path | None, Callable[[Path], dict[str, Any]]]] = [
         ("objects", "instances", objects, read_objects),
         ("caption", "captions", captions, read_captions),
@@ -108,12 +125,15 @@ def load(
     for field, kind, given, read in extras:
         files = [Path(given)] if given is not None else []
         if format == "aokvqa" and not files:
-            folders = [path.parent, *([root, root.parent] if images and root else [])]
+            folders = [path.parent for path in source.files[:1]]
+            folders += [root, root.parent] if images and root else []
             splits = sorted({item.split or "" for item in items})
             files = [file for split in splits if (file := coco_file(kind, split, folders))]
         for file in files:
             items = list(attach(items, field, read(file)))
         if given is not None and all(getattr(item, field) is None for item in items):
-            raise InputError(f"{given}: none of its pictures is the 'image' of an item in {path}")
+            raise InputError(
+                f"{given}: none of its pictures is the 'image' of an item in {source.name}"
+            )
         sources += files
-    return Dataset(items, root, sources=sources, format=format)
+    return Dataset(items, root, sources=sources, format=format, skipped=skipped)

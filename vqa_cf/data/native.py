@@ -16,9 +16,11 @@ from .items import Item
 _FIELDS = frozenset(Item.model_fields)
 
 
-def _none_for_nan(value: Any) -> Any:
+def _undo_pandas(value: Any) -> Any:
     if isinstance(value, list):
         return [None if isinstance(v, float) and math.isnan(v) else v for v in value]
+    if isinstance(value, float) and value.is_integer():
+        return int(value)  # or the id 12 would become "12.0"
     return None if isinstance(value, float) and math.isnan(value) else value
 
 
@@ -32,6 +34,12 @@ def native_item(row: Row) -> Item:
         elif ours in fields:
             raise InputError(f"{row.place}, field {name!r}: a second spelling of {ours!r}")
         else:
-            fields[ours] = _none_for_nan(value)
-    with located(row.place):
-        return Item.model_validate(fields)
+            fields[ours] = _undo_pandas(value)
+    try:
+        with located(row.place):
+            return Item.model_validate(fields)
+    except InputError as error:
+        choices = fields.get("choices")
+        if isinstance(choices, list) and fields.get("answer") == len(choices) > 1:
+            raise InputError(f"{error}. If the labels count from 1, pass --label-base 1") from None
+        raise
