@@ -1,6 +1,9 @@
+import json
+
 import pytest
 
 import vqa_cf
+from vqa_cf.data.writing import write
 
 
 @pytest.mark.parametrize(
@@ -35,3 +38,51 @@ def test_vcr(public_data):
     data = vqa_cf.load(public_data / "vcr/one_frame.jsonl", format="vcr-qa2r")
     assert data[0].answer == 3 and len(data.pictures_of(data[0])) == 1
     assert [bool(region.box and region.polygon) for region in data[0].objects] == [True] * 6
+
+
+@pytest.mark.parametrize(
+    ("name", "format", "items", "options"),
+    [
+        ("visual7w/questions.jsonl", "native", 10_805, 4),
+        ("vqa_changed_priors/questions.jsonl", "native", 32_353, 0),
+        ("aokvqa/aokvqa_v1p0_val.json", "aokvqa", 1_145, 4),
+        ("gd_vcr/val.jsonl", "vcr", 886, 4),
+        ("vcr/val_sample.jsonl", "vcr", 159, 4),
+        ("nextqa/val.csv", "nextqa", 4_996, 5),
+        ("vlep/vlep_dev_release.jsonl", "vlep", 4_392, 2),
+        ("sugarcrepe/data/add_obj.json", "sugarcrepe", 2_062, 2),
+        ("sugarcrepe/data/swap_att.json", "sugarcrepe", 666, 2),
+        ("esnlive/esnlive_dev.csv", "snli-ve", 14_339, 3),
+        ("vqa2/questions.json", "vqa", 2_962, 0),
+    ],
+)
+def test_every_data_set_loads_whole(public_data, name, format, items, options):
+    data = vqa_cf.load(public_data / name)
+    assert (data.format, len(data)) == (format, items)
+    assert {len(item.choices or []) for item in data} == {options}
+    assert all(item.image and (item.answer is not None or item.answers) for item in data)
+    if format == "vqa":
+        assert {len(item.answers) for item in data} == {10}
+        assert all(item.question_type and item.answer_type and item.split for item in data)
+
+
+def test_aokvqa_is_written_back_as_published(public_data, tmp_path):
+    path = public_data / "aokvqa/aokvqa_v1p0_val.json"
+    written = json.loads(write(vqa_cf.load(path), tmp_path / "val.json", "aokvqa").read_bytes())
+    joined = ("objects", "caption")
+    rows = [{k: v for k, v in row.items() if k not in joined} for row in written]
+    assert rows == json.loads(path.read_bytes())
+
+
+@pytest.mark.parametrize(
+    "name", ["vcr/val_sample.jsonl", "vcr/one_frame.jsonl", "gd_vcr/val.jsonl"]
+)
+@pytest.mark.parametrize("task", ["vcr", "vcr-qa2r"])
+def test_vcr_is_written_back(public_data, tmp_path, name, task):
+    data = vqa_cf.load(public_data / name, format=task)
+    again = vqa_cf.load(write(data, tmp_path / "val.jsonl", "vcr"), format=task, images=data.images)
+    # In the sample, some ids repeat and some of the raw texts are not the labelled option.
+    changed = {"annot_id", "answer_orig", "rationale_orig"}
+    assert [i.model_dump(exclude=changed) for i in again] == [
+        i.model_dump(exclude=changed) for i in data
+    ]

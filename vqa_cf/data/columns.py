@@ -70,7 +70,7 @@ _NAMES = {role: [role] for role in _ROLES} | {
     }.items()
 }
 _RUNS = {
-    "choices": ["", "option", "choice", "opt", "op", "candidate", "ending", "a", "answer", "ans"],
+    "choices": ["option", "choice", "opt", "op", "candidate", "ending", "a", "answer", "ans"],
     "distractors": ["distractor", "wronganswer", "incorrectanswer"],
     "image": ["image", "img"],
 }
@@ -124,8 +124,10 @@ def find_columns(
         used = {column for names in roles.values() for column in names}
         free = [column for column in columns if column not in used]
         named = (found for name in names if (found := spelled(name)) and found[0] in free)
-        runs = (found for prefix in _RUNS.get(role, []) if (found := _run(prefix, free, source)))
-        if found := next(chain(named, runs), []):
+        runs = (_run(prefix, free, source) for prefix in _RUNS.get(role, []))
+        # Lettered options are ours too, and may stand beside another format's list of options.
+        lettered = [_run("", free, source)] if role == "choices" and not spelled(role) else []
+        if found := next(filter(None, chain(lettered, named, runs)), []):
             roles[role] = found
     return {role: names for role, names in roles.items() if names}
 

@@ -30,7 +30,7 @@ def _sentence(tokens: _Sentence, labels: list[str], place: str) -> str:
             parts.append(" and ".join(f"[{labels[index]}{index + 1}]" for index in token))
         else:
             raise InputError(f"{place}: tag {token} is out of range for {len(labels)} objects")
-    text = re.sub(r" ' ?(?=(?:s|t|d|m|re|ve|ll)\b)", "'", " ".join(parts))
+    text = re.sub(r" ' ?(?=(?:s|t|d|m|re|ve|ll)\b)", "'", " ".join(filter(None, parts)))
     return re.sub(r" (?=[.,?!;:])", "", text)
 
 

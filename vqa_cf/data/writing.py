@@ -72,6 +72,7 @@ def _format_for(path: Path, to: str | None) -> str:
 # %% ../../nbs/data/07b_writing.ipynb #301e6688
 STALE_FIELDS: frozenset[str] = vcr.STALE_FIELDS
 _LEAKS = STALE_FIELDS | {"choice_sources", "choice_confidence"}
+_SPELLED_OUT = ("answer_orig", "rationale_orig")
 
 
 def _letters(text: Any) -> str:
@@ -81,7 +82,7 @@ def _letters(text: Any) -> str:
 
 def _for_others(item: Item) -> Record:
     record: Record = plain(item.to_record(), PictureStore())
-    spelled = "rationale_orig" if "answer_choices" in record else "answer_orig"
+    spelled = _SPELLED_OUT["answer_choices" in record]  # as in `vcr_row`, that field marks QA2R
     if item.right_choice and _letters(record.get(spelled)) != _letters(item.right_choice):
         record.pop(spelled, None)
     return {k: v for k, v in record.items() if k not in _LEAKS and v is not None}
@@ -134,6 +135,14 @@ def _save_table(rows: list[Record], path: Path, to: str) -> None:
 
 def _save(dataset: Dataset, path: Path, partial: Path, to: str) -> None:
     records, images, reader = [_for_others(item) for item in dataset], dataset.images, to
+    contradicted = sum(
+        any(name in (item.model_extra or {}) and name not in record for name in _SPELLED_OUT)
+        for item, record in zip(dataset, records, strict=True)
+    )
+    if contradicted:
+        warn(
+            f"{contradicted:,} items lose a field ending in `_orig` that is not their right option"
+        )
     if to == "parquet":
         save_parquet(records, partial, images)
         rows, reader = (
