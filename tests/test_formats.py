@@ -1,6 +1,8 @@
 import base64
 import io
 import json
+import re
+from pathlib import Path
 
 import datasets
 import numpy as np
@@ -367,3 +369,18 @@ def test_a_registered_format_is_read_from_any_kind_of_file(save):
     finally:
         readers.READERS.clear()
         readers.READERS.update(before)
+
+
+PAGE = (Path(__file__).parents[1] / "docs/formats.md").read_text(encoding="utf-8")
+EXAMPLES = {
+    format: (f"example.{suffix}", text)
+    for suffix, format, text in re.findall(r"^```(\w+) (\S+)\n(.*?)^```", PAGE, re.M | re.S)
+}
+
+
+@pytest.mark.parametrize("format", [name for name in readers.READERS if name != "vcr-qa2r"])
+def test_the_documented_example_is_recognised(save, format):
+    name, text = EXAMPLES[format]
+    data = load(save(text, name))
+    assert data.format == format and data[0].image.endswith(".jpg")
+    assert data[0].answer or format in ("vqa", "visual7w", "sugarcrepe")
