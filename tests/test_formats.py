@@ -98,7 +98,7 @@ def test_one_table_in_every_container(save, tmp_path):
     [
         (("0", "2"), {}),
         (("1", "3"), {}),
-        (("1.0", "3.0"), {}),
+        (("1.0", "3E+00"), {}),
         (("a", "(C)"), {}),
         (("Kite", " plane "), {}),
         (("option_1", "Option 3"), {}),
@@ -162,6 +162,8 @@ def test_columns_are_mapped_and_copies_of_the_label_are_dropped(save):
         ("9,Why?,x,y,,C", "line 4, field 'answer': 'C' points at none of the row's 2 options"),
         ("9,Why?,x,,,A", "line 4, field 'A+B+C': List should have at least 2"),
         ("9,Why?,,,,A", "line 4, field 'answer': the row has no options"),
+        ("9,Why?,,,,-", "line 4, field 'answer': the row has no options"),
+        ("9,,x,y,z,A", "line 4, field 'question': missing"),
         (",Why?,x,y,z,A", "line 4, field 'id': missing"),
         ("8,Why?,x,y,z,A", "line 4: id '8' is repeated; it was first used at line 3"),
         ("9,Why, then?,x,y,z,A", "line 4: 7 cells, where the header has 6"),
@@ -250,7 +252,7 @@ def test_a_spreadsheet_error_counts_only_where_it_is_needed(tmp_path, caplog):
 def test_vlmevalkit(save, tmp_path):
     lines = [
         "index\tquestion\tA\tB\tC\tD\tE\tanswer\tcategory\timage",
-        "4\tHow many?\tNone\tNA\tnull\t007\t\tA\tcounting\t5",
+        "4\tHow many?\tNone\tNA\tnull\t007\t\tA\tcounting\t5.0",
         f"5\tWhich?\tx\t\ty\t\t\tC\tcolour\t{encoded('red')}",
         f"6\tWhich note?\t\t\t\t\t\tC\tmusic\t{[encoded('blue'), encoded('red')]}",
         "7\tWhy?\tx\ty\t\t\t\t\tlost\t",
@@ -307,6 +309,12 @@ def test_entailment_labels_are_read_by_name():
     assert [(item.answer, item.caption) for item in data] == [(2, "A kite."), (None, "A kite.")]
 
 
+def test_a_gap_in_the_first_row_does_not_hide_the_format(write_lines):
+    row = {"example_id": 1, "events": ["It falls.", "It climbs."], "answer": 1}
+    data = load(write_lines([row, {**row, "example_id": 2, "vid_name": "park"}]))
+    assert (data.format, [item.image for item in data]) == ("vlep", [None, "park.jpg"])
+
+
 def test_visual7w(save):
     pair = {"qa_id": 1, "type": "who", "question": "Who?", "answer": "A girl.", "image_id": 9}
     photo = {"filename": "v7w_9.jpg", "split": "val", "image_id": 9}
@@ -346,7 +354,7 @@ def test_vqa_under_other_names(save, caplog):
     (item,) = load(path)
     assert (item.answers, item.image) == (None, "test2015/COCO_test2015_000000000009.jpg")
     assert "pass --annotations" in caplog.text
-    assert load(path, annotations=save([NOTE], "a.json"))[0].answers == ["red"]
+    assert load(path, annotations=save([{**NOTE, "image_id": 9.0}], "a.json"))[0].answers == ["red"]
     with pytest.raises(InputError, match="answers but no questions"):
         load(path.with_name("a.json"))
     for notes, message in [

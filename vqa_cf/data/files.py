@@ -126,7 +126,8 @@ def scan_lines(path: Path) -> Iterator[Row | InputError]:
                 raise InputError(f"{place}: over the limit of {MAX_LINE_BYTES >> 20} MiB a line")
             if text := line.removeprefix(b"\xef\xbb\xbf").strip():
                 try:
-                    yield as_row(place, _parse(text, place, "one JSON object on each line"))
+                    expected = "one JSON object on each line (a single list goes in a .json file)"
+                    yield as_row(place, _parse(text, place, expected))
                 except InputError as error:
                     yield error
 

@@ -101,6 +101,13 @@ class Item(BaseModel):
             )
         return answer
 
+    @field_validator("split")
+    @classmethod
+    def _one_spelling(cls, split: str | None) -> str | None:
+        # Or a row typed as "Train " would be a split of its own.
+        usual = (split or "").strip().lower()
+        return usual if usual in ("train", "val", "validation", "dev", "test") else split
+
     @property
     def image_names(self) -> list[str]:
         """The item's pictures, as a list that may be empty."""

@@ -15,6 +15,7 @@ from .files import InputError
 from .rows import column_key
 
 # %% ../../nbs/data/05c_labels.ipynb #430cc3cb
+_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]*)?(e[+-]?[0-9]+)?")
 READINGS = {
     "letter": "an option's letter",
     "text": "an option's text",
@@ -49,8 +50,8 @@ def position(row: Labelled, reading: str) -> int | None:
             at = row.names.index(key)
         elif letter := re.fullmatch(r"\(?([a-z])[.)]?", label):
             at = ord(letter[1]) - ord("a")
-    elif number := re.fullmatch(r"([0-9]{1,2})(?:\.0*)?", label):
-        at = int(number[1]) - int(reading)
+    elif _NUMBER.fullmatch(label) and float(label).is_integer():
+        at = int(float(label)) - int(reading)
     return at if 0 <= at < len(row.options) and row.options[at] is not None else None
 
 
@@ -61,7 +62,7 @@ def choose_reading(
     base: int | None = None,  # what the user says that indices count from
 ) -> str:
     """The one way to read a column of labels."""
-    numbers = sum(bool(re.fullmatch(r"-?[0-9]+(\.0*)?", _loose(row.label))) for row in rows)
+    numbers = sum(bool(_NUMBER.fullmatch(_loose(row.label))) for row in rows)
     if base is not None and numbers >= len(rows) / 2:
         return str(base)
     found = {reading: [position(row, reading) for row in rows] for reading in READINGS}

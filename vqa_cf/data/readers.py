@@ -6,6 +6,7 @@
 __all__ = ["READERS", "Reader", "recognise", "read_items", "register_reader"]
 
 # %% ../../nbs/data/06e_readers.ipynb #19af345f
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
@@ -86,7 +87,7 @@ def _is_vlmevalkit(source: Source) -> bool:
     if not source.name.lower().endswith(".tsv") or not _has("index", "question")(source):
         return False
     # Other tables have an index too, but then their pictures are files.
-    return "." not in source.first().get(source.column("image") or "", "")
+    return not re.search(r"\.[A-Za-z]", source.first().get(source.column("image") or "", ""))
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,7 @@ class Source:
 
     name: str
     kind: Literal["json", "text", "typed"]  # in "text", every cell is a string
-    columns: list[str]  # for "json", those of the first row
+    columns: list[str]  # for "json", those of the first rows
     rows: Iterable[Row | InputError]
     files: list[Path] = field(default_factory=list)
     header: dict[str, Any] = field(default_factory=dict)  # what a file holds beside its rows
@@ -176,7 +176,10 @@ def open_json(path: Path, lines: bool) -> Source:
     """The rows of a JSON Lines file or of a JSON document."""
     rows, header = (scan_lines(path), {}) if lines else _document_rows(read_document(path), path)
     source = Source(str(path), "json", [], rows, [path], header)
-    source.columns = list(source.first())
+    source.first()
+    top = list(islice(rest := iter(source.rows), 20))  # one row may lack a field
+    source.columns = list(dict.fromkeys(k for r in top if isinstance(r, Row) for k in r.fields))
+    source.rows = chain(top, rest)
     return source
 
 

@@ -14,7 +14,6 @@ import re
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import count
 from typing import Any
 
 from pydantic_core import from_json
@@ -126,7 +125,12 @@ def _among(right: str, wrong: list[str], id: str) -> tuple[list[str], int]:
 class TableReader:
     """Looks through a table once, and then makes an item of any of its rows."""
 
-    def __init__(self, source: Source, settings: Settings) -> None:
+    def __init__(
+        self,
+        source: Source,
+        settings: Settings,
+        mixed: bool = False,  # whether open questions may stand among those with options
+    ) -> None:
         if source.kind == "json":  # only there can later rows bring new columns
             source.rows = list(source.rows)
             keys = (key for row in source.rows if isinstance(row, Row) for key in row.fields)
@@ -141,13 +145,13 @@ class TableReader:
             source.change(lambda row: _gather_pictures(row, pictured, source.pictures))
         source.rows = list(source.rows)
         rows = [row for row in source.rows if isinstance(row, Row)]
-        self.text = source.kind == "text"
-        self.numbers = dict(zip((id(row) for row in source.rows), count(1)))
+        self.text, self.mixed = source.kind == "text", mixed
+        self.numbers = {row.place: n for n, row in enumerate(source.rows, 1) if type(row) is Row}
         self.options = self.roles.get("choices", [])
         self.names = [column_key(name) for name in self.options] if len(self.options) > 1 else []
-        self.kind = next((role for role in LABEL_ROLES if role in self.roles), "")
-        self.label = self.roles[self.kind][0] if self.kind else ""
-        self.reading = self.kind.partition("_")[2] or choose_reading(
+        kind = next((role for role in LABEL_ROLES if role in self.roles), "")
+        self.label = self.roles[kind][0] if kind else ""
+        self.reading = kind.partition("_")[2] or choose_reading(
             list(self._labelled(rows, self.label)), self.label, settings.label_base
         )
         # The parts of a joined id are fields in their own right.
@@ -194,18 +198,21 @@ class TableReader:
     def _answer(self, row: Row, id: str) -> dict[str, Any]:
         place, label = row.place, row.fields.get(self.label) if self.label else None
         if columns := self.roles.get("distractors"):
-            wrong = listed(row.fields.get(columns[0])) if len(columns) == 1 else None
-            wrong = [cell_text(w, place, columns[0]) for w in wrong] if wrong is not None else None
-            others = wrong or [o for o in _options(row, columns) if o is not None]
+            cell = row.fields.get(columns[0])
+            if len(columns) == 1 and not isinstance(_parsed(cell), list):
+                wrong = [] if is_blank(cell) else [cell_text(cell, place, columns[0])]
+            else:
+                wrong = [option for option in _options(row, columns) if option is not None]
             right = cell_text(None if is_blank(label) else label, place, self.label or "answer")
-            return dict(zip(("choices", "answer"), _among(right, others, id), strict=True))
+            return dict(zip(("choices", "answer"), _among(right, wrong, id), strict=True))
         options = _options(row, self.options)
         choices = [option for option in options if option is not None]
         if is_blank(label):
             return {"choices": choices} if choices else {}
         if not choices:
             pointer = Labelled(place, str(label), ["?"] * MAX_CHOICES)
-            if self.kind == "answer" and position(pointer, self.reading) is not None:
+            points = self.options and position(pointer, self.reading) is not None
+            if not self.mixed and (points or len(self.options) > 1):
                 raise InputError(f"{place}, field {self.label!r}: the row has no options for it")
             return {"answers": [cell_text(answer, place, self.label) for answer in listed(label)]}
         text = cell_text(label, place, self.label)
@@ -229,13 +236,15 @@ class TableReader:
             if not isinstance(objects, list):
                 return objects
             return [{"label": entry} if isinstance(entry, str) else entry for entry in objects]
-        if role == "image" or (is_blank(value) and not isinstance(value, str)):
-            return value if role == "image" else None
+        if role == "image":
+            return value
+        if is_blank(value) and not isinstance(value, str):
+            return None
         text = cell_text(value, row.place, columns[0])
         return text if role in ("question", "context", "caption") else text.strip() or None
 
     def __call__(self, row: Row) -> Item:
-        fields = {"id": str(self.numbers[id(row)])} | {
+        fields = {"id": str(self.numbers[row.place])} | {
             role: value
             for role, columns in self.roles.items()
             if role not in (*LABEL_ROLES, "choices", "distractors")
@@ -251,8 +260,6 @@ class TableReader:
         }
         if "answers" in answer and "answers" in fields:
             extras[f"original_{self.label}"] = row.fields[self.label]
-        if self.text and answer:  # such a file cannot tell a blank question from none
-            fields.setdefault("question", "")
         theirs = {role: "+".join(columns) for role, columns in self.roles.items()}
         with located(row.place, theirs):
             return Item.model_validate(extras | answer | fields)

@@ -81,6 +81,7 @@ def vcr_item(
     """The item in one row of a VCR file."""
     with located(row.place):
         vcr = _VcrRow.model_validate(row.fields)
+    vcr.objects = [label.strip() for label in vcr.objects]
     frame_file = file_under(images, vcr.metadata_fn) if vcr.metadata_fn else None
 
     def item_for(task: str, question: str) -> Item:

@@ -8,13 +8,16 @@ __all__ = ["vlmevalkit_reader"]
 # %% ../../nbs/data/06c_vlmevalkit.ipynb #a2e873a1
 from dataclasses import replace
 
-from .columns import LABEL_ROLES
 from .files import InputError, Row
 from .rows import Settings, Source, cell_text
 from .tables import TableReader, decode_picture, listed
 
 # %% ../../nbs/data/06c_vlmevalkit.ipynb #169b11c9
 _LONGEST_INDEX = 64
+
+
+def _index(cell: object) -> str:
+    return str(cell).strip().removesuffix(".0")  # as pandas saves a column with gaps
 
 
 def _resolve_pictures(source: Source, image: str, index: str) -> None:
@@ -24,13 +27,13 @@ def _resolve_pictures(source: Source, image: str, index: str) -> None:
         cells = [cell_text(cell, row.place, image) for cell in listed(row.fields.get(image))]
         if any(len(cell) > _LONGEST_INDEX for cell in cells):
             names = [decode_picture(cell, source.pictures, row.place, image) for cell in cells]
-            row.fields[image] = owners[str(row.fields.get(index)).strip()] = names
+            row.fields[image] = owners[_index(row.fields.get(index))] = names
 
     def follow(row: Row) -> None:
         cell = row.fields.get(image)
         if not isinstance(cell, str) or not cell.strip() or cell in source.pictures.given:
             return
-        if (owner := cell.strip()) not in owners:
+        if (owner := _index(cell)) not in owners:
             raise InputError(
                 f"{row.place}, field {image!r}: {cell!r} is not the index of a row with a picture. "
                 "If it is a file's name, pass --format table"
@@ -54,9 +57,5 @@ def vlmevalkit_reader(source: Source, settings: Settings) -> TableReader:
     elif "id" not in settings.columns and all(row.get(index) == str(n) for n, row in rows.items()):
         for row in rows.values():
             del row[index]
-    columns = {"id": [own]}
-    # Open questions stand among the others, and the answer to one may be a letter too.
-    lettered = any(row.get(str(row.get("answer"))) for row in rows.values()) and source.column("A")
-    if lettered and not settings.columns.keys() & LABEL_ROLES:
-        columns["answer_letter"] = ["answer"]
-    return TableReader(source, replace(settings, columns=columns | {**settings.columns}))
+    columns = {"id": [own], **settings.columns}
+    return TableReader(source, replace(settings, columns=columns), mixed=True)

@@ -69,11 +69,11 @@ def _photo(images: Path | None, part: str, number: int) -> str:
     return next(found, names[0] if part else f"{number:012}.jpg")
 
 
-def _answers(note: Row, asked: dict[str, Any]) -> dict[str, Any]:
+def _answers(note: Row, image_id: str) -> dict[str, Any]:
     fields = dict(note.fields)
     fields.pop("question_id")
-    if str(fields.pop("image_id", asked["image_id"])) != str(asked["image_id"]):
-        raise InputError(f"{note.place}, field 'image_id': its question has {asked['image_id']}")
+    if cell_text(fields.pop("image_id", image_id), note.place, "image_id") != image_id:
+        raise InputError(f"{note.place}, field 'image_id': its question has {image_id}")
     try:
         fields["answers"] = [entry["answer"] for entry in fields["answers"]]
     except (KeyError, TypeError):
@@ -105,7 +105,7 @@ def vqa_reader(source: Source, settings: Settings) -> Callable[[Row], Item]:
         if answers:
             if id not in notes:
                 raise InputError(f"{row.place}, field 'question_id': {id} is not in {answers.name}")
-            fields |= _answers(notes[id], row.fields)
+            fields |= _answers(notes[id], number)
         if isinstance(choices := fields.pop("multiple_choices", None), list):  # VQA v1
             fields["choices"] = choices
             if (right := fields.pop("multiple_choice_answer", None)) is not None:
