@@ -7,6 +7,9 @@ format:
     theme: cosmo
     css: styles.css
     toc: true
+    html-math-method: mathml  # needs no network
+    grid:
+      body-width: 1000px  # fits a line of code
     # Quarto would otherwise rebuild the tables inside a report, and read their text as Markdown.
     html-table-processing: none
 

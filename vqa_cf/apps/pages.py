@@ -15,15 +15,19 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from .plots import guessers_of, plot_accuracy, plot_overlap, to_svg
+from .prior_plots import plot_labels, plot_scores, plot_types, scores_of, svg_of
 from ..data.datasets import Dataset
 from ..data.files import InputError
 from ..data.items import Item
 from ..data.pictures import open_picture
 from ..shortcuts.auditing import Audit
+from ..shortcuts.entailment_sets import EntailmentAudit
 from ..shortcuts.estimates import Estimate, Unmeasured
+from ..shortcuts.open_ended import OpenEndedAudit
 from ..shortcuts.overlap import Balance
 
 # %% ../../nbs/apps/81_pages.ipynb #2acc3469
@@ -37,6 +41,9 @@ _templates = Environment(
     lstrip_blocks=True,
 )
 _templates.tests["unmeasured"] = lambda value: isinstance(value, Unmeasured)
+_templates.filters["references"] = lambda item: Counter(
+    [item.right_choice] if item.choices else item.answers
+).most_common()
 
 
 def _data_url(kind: str, data: bytes) -> str:
@@ -67,9 +74,9 @@ def _card(item: Item, dataset: Dataset, remark: str = "", old: Item | None = Non
     return _Card(item, url, instead, remark, old)
 
 
-def _worst(audit: Audit) -> list[_Card]:
+def _first_cards(audit: Audit, table: pd.DataFrame) -> list[_Card]:
     items = {item.id: item for item in audit.dataset}
-    rows = audit.table.head(_SHOWN).dropna(subset="guessable").to_dict("records")
+    rows = table.head(_SHOWN).dropna(subset="guessable").to_dict("records")
     return [
         _card(
             items[row["id"]],
@@ -78,6 +85,35 @@ def _worst(audit: Audit) -> list[_Card]:
         )
         for row in rows
     ]
+
+
+def _worst(audit: Audit) -> list[_Card]:
+    table = audit.table
+    for part in filter(None, (audit.open_ended, audit.entailment)):
+        table = table[~table["id"].isin(part.table.index)]
+    return _first_cards(audit, table)
+
+
+def _section(audit: Audit, part: OpenEndedAudit | EntailmentAudit) -> dict[str, Any]:
+    scores, missing, plots = scores_of(part), dict[str, list[str]](), {}
+    for name, result in scores.items():
+        if isinstance(result, Unmeasured):
+            missing.setdefault(result.reason, []).append(name)
+    if any(isinstance(result, Estimate) for result in scores.values()):
+        plots["scores"] = svg_of(plot_scores, scores)
+        if isinstance(part, OpenEndedAudit):
+            plots["types"] = svg_of(plot_types, part)
+    if isinstance(part, EntailmentAudit) and not all(
+        isinstance(overlap, Unmeasured) for overlap in part.overlap.values()
+    ):
+        plots["labels"] = svg_of(plot_labels, part)
+    own = audit.table[audit.table["id"].isin(part.table.index)]
+    return {
+        "scores": scores,
+        "missing": missing,
+        "plots": {name: _data_url("svg+xml", svg) for name, svg in plots.items()},
+        "worst": _first_cards(audit, own.drop_duplicates("question")),
+    }
 
 
 def _render(template: str, audits: Mapping[str, Audit], **context: Any) -> str:
@@ -101,7 +137,9 @@ def _render(template: str, audits: Mapping[str, Audit], **context: Any) -> str:
 
 def audit_html(audit: Audit, run: Mapping[str, Any]) -> str:
     """The report of an audit, as a fragment of HTML."""
-    return _render("audit.html", {"": audit}, run=run)
+    parts = {"open_ended": audit.open_ended, "entailment": audit.entailment}
+    sections = {kind: _section(audit, part) for kind, part in parts.items() if part}
+    return _render("audit.html", {"": audit}, run=run, sections=sections)
 
 
 def repair_html(

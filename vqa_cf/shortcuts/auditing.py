@@ -6,14 +6,16 @@
 __all__ = ["Audit", "run_audit"]
 
 # %% ../../nbs/shortcuts/29_auditing.ipynb #0678d03c
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, is_dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields, is_dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ..data.datasets import Dataset
+from .answers import Answers
+from .entailment_sets import EntailmentAudit, audit_entailment
 from .estimates import Estimate, Unmeasured, estimate
 from vqa_cf.shortcuts.findings import (
     PROBE_ALPHA,
@@ -25,6 +27,8 @@ from vqa_cf.shortcuts.findings import (
     Result,
     Verdict,
     departure,
+    joint_verdict,
+    merge_label_findings,
     probe_findings,
     rule_findings,
     strongest,
@@ -32,6 +36,8 @@ from vqa_cf.shortcuts.findings import (
 )
 from .giveaways import Giveaway, find_giveaways
 from .guessers import Guessers, Models, Scores
+from .hypotheses import Hypotheses, is_entailment
+from .open_ended import OpenEndedAudit, audit_open_ended
 from .options import Floats, Ints, Options
 from .overlap import Balance, balance
 from .ranking import rank_items
@@ -52,12 +58,26 @@ def _accuracy(result: Result) -> dict[str, Any]:
     return {"accuracy": None, "low": None, "high": None, **asdict(result)}
 
 
+def _probe(result: Result, families: Mapping[str, Result]) -> dict[str, Any]:
+    return _accuracy(result) | {"families": {f: _accuracy(r) for f, r in families.items()}}
+
+
+def _part(part: OpenEndedAudit | EntailmentAudit) -> dict[str, Any]:
+    elsewhere = ("question_only", "hypothesis_only", "families", "table")
+    values = {f.name: getattr(part, f.name) for f in fields(part) if f.name not in elsewhere}
+    for name in values.keys() & {"prior", "with_caption"}:
+        values[name] = _accuracy(values[name])
+    for name in values.keys() & {"rules", "by_answer_type"}:
+        values[name] = {key: _accuracy(result) for key, result in values[name].items()}
+    return dict(_plain(values))
+
+
 @dataclass(frozen=True, eq=False)
 class Audit:
     """What blind guessers score on a data set."""
 
     dataset: Dataset = field(repr=False)
-    chance: float | None  # percent; None without multiple-choice items
+    chance: float | None  # percent; of the multiple-choice items, if there are any
     verdict: Verdict
     findings: list[Finding] = field(repr=False)
     probes: dict[str, Result] = field(repr=False)  # each probe's strongest family
@@ -69,6 +89,8 @@ class Audit:
     giveaways: list[Giveaway] = field(repr=False)
     notes: list[str] = field(repr=False)
     table: pd.DataFrame = field(repr=False)
+    open_ended: OpenEndedAudit | None = field(default=None, repr=False, kw_only=True)
+    entailment: EntailmentAudit | None = field(default=None, repr=False, kw_only=True)
 
     def to_frame(self) -> pd.DataFrame:
         """Every item's scores and flags, worst first."""
@@ -76,11 +98,14 @@ class Audit:
 
     def to_dict(self) -> dict[str, Any]:
         """Everything but the items, as plain values."""
-        probes = {
-            name: _accuracy(result)
-            | {"families": {f: _accuracy(r) for f, r in self.families[name].items()}}
-            for name, result in self.probes.items()
-        }
+        probes = {name: _probe(self.probes[name], by) for name, by in self.families.items()}
+        parts = {}
+        if part := self.open_ended:
+            probes["question_only"] = _probe(part.question_only, part.families)
+            parts["open_ended"] = _part(part)
+        if pairs := self.entailment:
+            probes["hypothesis_only"] = _probe(pairs.hypothesis_only, pairs.families)
+            parts["entailment"] = _part(pairs)
         rest = ("verdict", "findings", "overlap", "similarity", "giveaways", "notes")
         return {
             "items": len(self.dataset),
@@ -89,16 +114,17 @@ class Audit:
             "parted": _accuracy(self.parted),
             "rules": {name: _accuracy(result) for name, result in self.rules.items()},
             **{name: _plain(getattr(self, name)) for name in rest},
+            **parts,
         }
 
 
 # %% ../../nbs/shortcuts/29_auditing.ipynb #c2e8badd
-def _notes(dataset: Dataset, options: Options, cut: int = 0) -> list[str]:
+def _notes(dataset: Dataset, cut: int = 0) -> list[str]:
     where = "under the images folder" if dataset.images else "because there is no images folder"
     counts = {
-        "Open-ended items, which are not scored": sum(i.choices is None for i in dataset),
-        "Items without a label, which are not scored": sum(i.choices is not None for i in dataset)
-        - len(options),
+        "Items without a label, which are not scored": sum(
+            i.answer is None if i.choices else i.answers is None for i in dataset
+        ),
         f"Items whose image was not found {where}; only their text is used": sum(
             len(dataset.pictures_of(i)) < len(i.image_names) for i in dataset
         ),
@@ -112,8 +138,13 @@ def _notes(dataset: Dataset, options: Options, cut: int = 0) -> list[str]:
     return notes
 
 
-def _nothing_to_score(dataset: Dataset, options: Options, chance: float | None) -> Audit:
-    why = Unmeasured("no item is multiple-choice" if chance is None else "no item has a label")
+def _nothing_to_score(dataset: Dataset, options: Options, others: Sequence[pd.DataFrame]) -> Audit:
+    shares = [100 / len(item.choices) for item in dataset if item.choices]
+    chance, why = float(np.mean(shares)) if shares else None, Unmeasured("no item has a label")
+    if others:
+        why = Unmeasured(
+            "no labelled item has options of its own" if shares else "no item is multiple-choice"
+        )
     probes = dict[str, Result].fromkeys(PROBES, why)
     return Audit(
         dataset=dataset,
@@ -127,8 +158,8 @@ def _nothing_to_score(dataset: Dataset, options: Options, chance: float | None) 
         overlap=dict.fromkeys(("question", "objects", "irrelevant"), why),
         similarity=why,
         giveaways=[],
-        notes=_notes(dataset, options),
-        table=rank_items(dataset, options, {}, {}, {}, ()),
+        notes=_notes(dataset),
+        table=rank_items(dataset, options, {}, {}, {}, (), others),
     )
 
 
@@ -151,12 +182,11 @@ def _measured(scores: Mapping[str, Scores]) -> dict[str, Floats]:
     return {name: s for name, s in scores.items() if not isinstance(s, Unmeasured)}
 
 
-def run_audit(dataset: Dataset, models: Models, seed: int = 0) -> Audit:
-    """Audit a data set with the given models."""
-    options = Options(dataset)
+def _audit_options(
+    dataset: Dataset, options: Options, models: Models, seed: int, others: Sequence[pd.DataFrame]
+) -> Audit:
     if not len(options):
-        shares = [100 / len(item.choices) for item in dataset if item.choices]
-        return _nothing_to_score(dataset, options, float(np.mean(shares)) if shares else None)
+        return _nothing_to_score(dataset, options, others)
     guessers = Guessers(dataset, options, models, seed)
     groups = guessers.groups
 
@@ -182,7 +212,8 @@ def run_audit(dataset: Dataset, models: Models, seed: int = 0) -> Audit:
     findings = rule_findings(rules, rule_alpha, place, giveaways) + probe_findings(
         probes, Unmeasured("groups are declared") if groups.declared else parted, probe_alpha
     )
-    notes = _notes(dataset, options, groups.cut)
+    findings = merge_label_findings(findings, options)
+    notes = _notes(dataset, groups.cut)
     if groups.declared and isinstance(parted, Estimate) and departure(parted, probe_alpha) < 0:
         notes.append(
             "Keep each `group` on one side of any split that you draw. Parted, they leak: a model "
@@ -220,5 +251,51 @@ def run_audit(dataset: Dataset, models: Models, seed: int = 0) -> Audit:
             _measured(rule_scores),
             _measures(guessers),
             alarming,
+            others,
         ),
+    )
+
+
+# %% ../../nbs/shortcuts/29_auditing.ipynb #ced684a8
+def _as_options(audit: Audit, part: EntailmentAudit) -> Audit:
+    prior = part.rules["label_prior"]
+    probes: dict[str, Result] = {"answer_only": prior, "question_answer": part.hypothesis_only}
+    families = {
+        "answer_only": audit.families["answer_only"] | {"ngrams": prior},
+        "question_answer": part.families,
+    }
+    return replace(
+        audit, chance=part.chance, probes=audit.probes | probes, families=audit.families | families
+    )
+
+
+def run_audit(dataset: Dataset, models: Models, seed: int = 0) -> Audit:
+    """Audit a data set with the given models."""
+    options = Options(item for item in dataset if not is_entailment(item))
+    answers, hypotheses = Answers(dataset), Hypotheses(dataset)
+    open_ended = audit_open_ended(answers, models, seed) if len(answers) else None
+    entailment = audit_entailment(hypotheses, models, seed) if len(hypotheses) else None
+    kinds = {"entailment": entailment, "open-ended": open_ended}
+    parts = {kind: part for kind, part in kinds.items() if part}
+    audit = _audit_options(dataset, options, models, seed, [p.table for p in parts.values()])
+    if not parts:
+        return audit
+
+    verdicts = {"the multiple-choice items": audit.verdict} if len(options) else {}
+    verdicts |= {f"the {kind} items": part.verdict for kind, part in parts.items()}
+    if entailment:
+        audit = audit if len(options) else _as_options(audit, entailment)
+        audit.probes["hypothesis_only"] = entailment.hypothesis_only
+    if open_ended:
+        audit.probes["question_only"] = probe = open_ended.question_only
+        if len(verdicts) == 1:
+            audit = replace(audit, chance=probe.chance if isinstance(probe, Estimate) else None)
+        if models.finetune:
+            audit.notes.append("No model is fine-tuned on the open-ended items.")
+    return replace(
+        audit,
+        verdict=joint_verdict(verdicts),
+        findings=audit.findings + [f for part in parts.values() for f in part.findings],
+        open_ended=open_ended,
+        entailment=entailment,
     )

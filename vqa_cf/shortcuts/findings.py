@@ -13,19 +13,25 @@ __all__ = [
     "departure",
     "strongest",
     "Finding",
+    "against_chance",
     "rule_findings",
     "probe_findings",
+    "merge_label_findings",
     "Verdict",
+    "blind_verdict",
     "verdict",
+    "joint_verdict",
 ]
 
 # %% ../../nbs/shortcuts/28_findings.ipynb #2aa64f2c
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from .estimates import Estimate, Unmeasured
 from .giveaways import Giveaway
+from .options import Options
 
 # %% ../../nbs/shortcuts/28_findings.ipynb #5a92b982
 PROBE_ALPHA, RULE_ALPHA, WORD_ALPHA = 0.01, 0.005, 0.005
@@ -119,7 +125,8 @@ def _finding(name: str, evidence: str) -> Finding:
     return Finding(name, _CAUSES[name][0], evidence, _CAUSES[name][1])
 
 
-def _scores(result: Result) -> str:
+def against_chance(result: Result) -> str:
+    """A measured accuracy and its chance, as the end of a sentence."""
     assert isinstance(result, Estimate)
     return f"scores {result.accuracy:.0f}%; chance is {result.chance:.0f}%"
 
@@ -136,7 +143,7 @@ def rule_findings(
     for rule in sorted(rules, key=lambda name: (moves[name] <= 0, -abs(moves[name]))):
         cause, picks = RULES[rule]
         evidence = (
-            f"Always picking {picks.format(position=position)} {_scores(rules[rule])}."
+            f"Always picking {picks.format(position=position)} {against_chance(rules[rule])}."
             if moves[rule]
             else ""
         )
@@ -164,7 +171,7 @@ def probe_findings(
     alone = departure(probes["answer_only"], alpha)
     for name, result in probes.items():
         if isinstance(result, Estimate) and (move := departure(result, alpha)):
-            evidence = f"A model that sees {PROBES[name]} {_scores(result)}."
+            evidence = f"A model that sees {PROBES[name]} {against_chance(result)}."
             if move < 0:
                 leaks.append(evidence)
             # The others see the options too, so they are news only if they clearly do better.
@@ -173,12 +180,31 @@ def probe_findings(
     if departure(parted, alpha) < 0:
         leaks.append(
             "When items that share answers are parted between training and testing, a model that "
-            f"sees only the options {_scores(parted)}."
+            f"sees only the options {against_chance(parted)}."
         )
     return [_finding("leak", leak) for leak in leaks[:1]] + found
 
 
+# %% ../../nbs/shortcuts/28_findings.ipynb #8539a2cc
+def merge_label_findings(findings: Sequence[Finding], options: Options) -> list[Finding]:
+    """Where all items have the same options, say once that their labels are uneven."""
+    alone = ("length", "distractor_style", "position", "answer_prior", "wording", "answer_only")
+    first, others = options.items[0].choices, [f for f in findings if f.name not in alone]
+    if len(others) == len(findings) or any(item.choices != first for item in options.items):
+        return list(findings)
+    label, count = Counter(item.right_choice for item in options.items).most_common(1)[0]
+    evidence = (
+        f"Every item has the same options, and “{label:.60}” is right in "
+        f"{count / len(options):.0%} of them; chance is {1 / options.sizes[0]:.0%}."
+    )
+    advice = "Even out the labels, or report the accuracy on each."
+    return [Finding("label_prior", "Uneven labels", evidence, advice), *others]
+
+
 # %% ../../nbs/shortcuts/28_findings.ipynb #2faeab13
+_LEAK = "So far below chance is a leak, not a success: a model can learn to do the opposite."
+
+
 @dataclass(frozen=True)
 class Verdict:
     """The audit in two or three sentences."""
@@ -188,31 +214,56 @@ class Verdict:
     detail: str
 
 
-def verdict(probes: Mapping[str, Result], findings: Sequence[Finding]) -> Verdict:
+def blind_verdict(
+    sees: str,  # the one part of an item that the probe is given
+    probe: Result,
+    findings: Sequence[Finding],
+    detail: str = "",  # sentences that come first
+) -> Verdict:
     """Say plainly what a blind model scores."""
-    alone, asked = probes["answer_only"], probes["question_answer"]
-    if isinstance(alone, Unmeasured):
-        headline = f"No blind model could be measured: {alone.reason}."
+    if isinstance(probe, Unmeasured):
+        headline = f"No blind model could be measured: {probe.reason}."
         if findings:
             return Verdict(
                 "shortcuts", headline, f"A rule already finds a shortcut. {findings[0].evidence}"
             )
         return Verdict("unmeasured", headline, "That does not mean that there are no shortcuts.")
 
-    headline = f"A model that sees only the options {_scores(alone)}."
+    headline = f"A model that sees only {sees} {against_chance(probe)}."
+    if leak := next((finding for finding in findings if finding.name == "leak"), None):
+        detail += "" if leak.evidence == headline else f"{leak.evidence} "
+        return Verdict("leak", headline, detail + _LEAK)
+    if findings:
+        return Verdict("shortcuts", headline, detail + "This data set has shortcuts.")
+    figure, bounds = sees.removeprefix("the "), f"{probe.low:.0f}% to {probe.high:.0f}%"
+    detail += f"No shortcut stands out from luck; the {figure}-only figure could be {bounds}."
+    return Verdict("clear", headline, detail)
+
+
+def verdict(probes: Mapping[str, Result], findings: Sequence[Finding]) -> Verdict:
+    """The verdict on multiple-choice items."""
+    asked = probes["question_answer"]
     detail = (
         f"With the question too, it scores {asked.accuracy:.0f}%. "
         if isinstance(asked, Estimate)
         else ""
     )
-    if leak := next((finding for finding in findings if finding.name == "leak"), None):
-        detail += "" if leak.evidence == headline else f"{leak.evidence} "
-        warning = (
-            "So far below chance is a leak, not a success: a model can learn to do the opposite."
-        )
-        return Verdict("leak", headline, detail + warning)
-    if findings:
-        return Verdict("shortcuts", headline, detail + "This data set has shortcuts.")
-    bounds = f"{alone.low:.0f}% to {alone.high:.0f}%"
-    detail += f"No shortcut stands out from luck; the options-only figure could be {bounds}."
-    return Verdict("clear", headline, detail)
+    return blind_verdict("the options", probes["answer_only"], findings, detail)
+
+
+# %% ../../nbs/shortcuts/28_findings.ipynb #bb3dc2ff
+def joint_verdict(
+    verdicts: Mapping[str, Verdict],  # by the items that each is about
+) -> Verdict:
+    """One verdict for a data set with one or more kinds of item."""
+    if len(verdicts) == 1:
+        return next(iter(verdicts.values()))
+    order = ("leak", "shortcuts", "clear", "unmeasured")
+    first, *rest = sorted(verdicts, key=lambda about: order.index(verdicts[about].status))
+
+    def headline(about: str) -> str:
+        text = verdicts[about].headline
+        return f"On {about}, {text[0].lower()}{text[1:]}"
+
+    detail = " ".join([verdicts[first].detail, *map(headline, rest)])
+    return Verdict(verdicts[first].status, headline(first), detail)
