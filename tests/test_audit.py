@@ -81,7 +81,7 @@ def test_the_guessable_items_come_first():
         ({}, 12, "too few items"),
         ({"image": "same.png"}, 90, "has 90 in 1"),
         ({"answer": None}, 90, "no item has a label"),
-        ({"answer": None, "choices": None}, 90, "no item is multiple-choice"),
+        ({"answer": None, "choices": None, "answers": None}, 90, "no item has a label"),
     ],
 )
 def test_what_cannot_be_measured_says_why(scenes, tmp_path, change, count, reason):
@@ -111,6 +111,15 @@ def test_options_that_say_nothing_score_chance(tmp_path, choices):
     audit = vqa_cf.audit(Dataset(items), tmp_path, fast=True)
     assert audit.probes["answer_only"].accuracy == pytest.approx(100 / k)
     assert audit.verdict.status == "clear"
+
+
+def test_a_fixed_pair_of_labels_gets_no_advice_about_options():
+    rng = np.random.default_rng(0)
+    items = [
+        Item(id=i, question="Is it?", choices=["yes", "no"], answer=int(rng.random() < 0.3))
+        for i in range(400)
+    ]
+    assert names(vqa_cf.audit(Dataset(items), fast=True)) == ["label_prior"]
 
 
 @given(st.integers(0, 1000), st.integers(2, 80), st.booleans())

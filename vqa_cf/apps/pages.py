@@ -89,8 +89,9 @@ def _first_cards(audit: Audit, table: pd.DataFrame) -> list[_Card]:
 
 def _worst(audit: Audit) -> list[_Card]:
     table = audit.table
-    for part in filter(None, (audit.open_ended, audit.entailment)):
-        table = table[~table["id"].isin(part.table.index)]
+    for part in (audit.open_ended, audit.entailment):
+        if part:
+            table = table[~table["id"].isin(part.table.index)]
     return _first_cards(audit, table)
 
 

@@ -292,10 +292,15 @@ def run_audit(dataset: Dataset, models: Models, seed: int = 0) -> Audit:
             audit = replace(audit, chance=probe.chance if isinstance(probe, Estimate) else None)
         if models.finetune:
             audit.notes.append("No model is fine-tuned on the open-ended items.")
+    found = [
+        replace(finding, title=f"{finding.title} ({kind})") if len(verdicts) > 1 else finding
+        for kind, part in parts.items()
+        for finding in part.findings
+    ]
     return replace(
         audit,
         verdict=joint_verdict(verdicts),
-        findings=audit.findings + [f for part in parts.values() for f in part.findings],
+        findings=audit.findings + found,
         open_ended=open_ended,
         entailment=entailment,
     )

@@ -131,7 +131,7 @@ def _findings(
     probe_alpha: float,
     words: Sequence[LabelWord],
 ) -> list[Finding]:
-    found, rule_alpha = [], RULE_ALPHA / (len(_CAUSES) - 1)
+    found, rule_alpha = [], RULE_ALPHA / 6  # three rules, and the best of three labels
     for name, result in results.items():
         if isinstance(result, Unmeasured):
             continue
@@ -181,7 +181,7 @@ def _overlap(
     hypotheses: Hypotheses,
 ) -> tuple[dict[str, pd.DataFrame], dict[str, LabelOverlap | Unmeasured]]:
     items = hypotheses.items
-    premises = {
+    premises: dict[str, list[tuple[str, ...]]] = {
         "caption": [(text,) if (text := i.caption or i.context) else () for i in items],
         "objects": [tuple(region.label for region in i.objects or []) for i in items],
     }
@@ -197,16 +197,19 @@ def _overlap(
 
 
 def _fifths(shared: pd.DataFrame, count: int) -> Ints:
-    return np.ceil(5 * shared["share"].reindex(range(count), fill_value=0).to_numpy()).astype(int)
+    share = shared["share"].reindex(range(count), fill_value=0)
+    return np.asarray(np.ceil(5 * share), dtype=int)
 
 
 def _rule_credit(
     hypotheses: Hypotheses, shared: Mapping[str, pd.DataFrame], trials: Sequence[Trial]
 ) -> dict[str, Floats]:
     scores, count = indicator(hypotheses.label_of), len(hypotheses)
+    everything = np.arange(count)
     rules = {
-        "label_prior": (np.zeros(count, dtype=int), trials),
-        "length": (np.minimum(hypotheses.lengths, 20) // 2, trials),
+        # Not held out: with even labels, the commonest in four folds is the rarest in the fifth.
+        "label_prior": (0 * everything, [(everything, everything)]),
+        "length": (np.minimum(hypotheses.lengths, 20) // 2, list(trials)),
     }
     for name, counts in shared.items():
         rules[_PREMISES[name][0]] = _fifths(counts, count), within(trials, counts.index.to_numpy())
@@ -227,8 +230,8 @@ def audit_entailment(hypotheses: Hypotheses, models: Models, seed: int) -> Entai
     table = table.set_axis([item.id for item in hypotheses.items])
     if isinstance(trials, Unmeasured):
         why, verdict = trials, blind_verdict("the hypothesis", trials, [])
-        both = dict[str, Result].fromkeys(("ngrams", "embeddings"), why)
-        untried = dict[str, Result].fromkeys(list(_CAUSES)[:-1], why)
+        both: dict[str, Result] = {"ngrams": why, "embeddings": why}
+        untried: dict[str, Result] = dict.fromkeys(list(_CAUSES)[:-1], why)
         return EntailmentAudit(*sizes, verdict, [], why, both, why, untried, overlap, [], table)
 
     def result(credit: Floats) -> Result:

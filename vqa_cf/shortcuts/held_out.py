@@ -27,6 +27,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.special import stdtr, stdtrit
 
 from ..data.items import Item
+from .answers import heaviest
 from .estimates import Estimate, Unmeasured
 from .findings import Result
 from .groups import FOLDS, make_folds
@@ -91,8 +92,7 @@ def guess(
     done = Guesses(np.full(count, -1), np.full(count, np.nan), np.full(count, np.nan))
     for train, test in trials:
         w = guesser(train, test)
-        w.sort_indices()  # so that a tie goes to the first answer
-        done.answer[test] = np.asarray(w.argmax(axis=1)).ravel()
+        done.answer[test] = heaviest(w)
         done.credit[test] = np.asarray(scores[test, done.answer[test]]).ravel()
         done.expected[test] = np.asarray(w.multiply(scores[test]).sum(1) / w.sum(1)).ravel()
     return done
@@ -106,8 +106,8 @@ def favourite(
     members = indicator(kinds)
 
     def guesser(train: Ints, test: Ints) -> Any:
-        totals = (members[train].T @ scores[train]).tocsr().sorted_indices()
-        best = np.asarray(totals.argmax(axis=1)).ravel()
+        totals = members[train].T @ scores[train]
+        best = heaviest(totals)
         best[totals.getnnz(axis=1) == 0] = totals.sum(axis=0).argmax()
         one_each = np.ones(len(test)), best[kinds[test]], np.arange(len(test) + 1)
         return sparse.csr_matrix(one_each, shape=(len(test), scores.shape[1]))

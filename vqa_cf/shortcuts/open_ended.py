@@ -122,8 +122,8 @@ def _shift_findings(shifts: Sequence[Shift]) -> list[Finding]:
         if not departure(replace(s.prior, chance=s.expected, p_value=s.p_value), alpha):
             continue
         evidence = (
-            f"The commonest answers in “{s.reference}” score {s.prior.accuracy:.0f}% on "
-            f"“{s.split}”; unshifted they would score {s.expected:.0f}%, and chance there is "
+            f"The commonest answers of “{s.reference:.60}” should score {s.expected:.0f}% on "
+            f"“{s.split:.60}”, but score {s.prior.accuracy:.0f}%; chance there is "
             f"{s.prior.chance:.0f}%."
         )
         if departure(s.prior, alpha) < 0:
@@ -207,7 +207,7 @@ def audit_open_ended(answers: Answers, models: Models, seed: int) -> OpenEndedAu
     )
     if isinstance(trials, Unmeasured):
         why, verdict = trials, blind_verdict("the question", trials, [])
-        both = dict[str, Result].fromkeys(("ngrams", "embeddings"), why)
+        both: dict[str, Result] = {"ngrams": why, "embeddings": why}
         return OpenEndedAudit(*sizes, verdict, [], why, both, {}, why, types, why, table)
 
     _log.info("Training probes on %s open-ended items", f"{len(answers):,}")

@@ -18,7 +18,7 @@ from sklearn.preprocessing import normalize
 
 from ..data.items import Item
 from ..data.wording import words
-from .answers import Answers
+from .answers import Answers, heaviest
 from .held_out import Trial
 from .options import Floats, Ints, indicator
 
@@ -28,20 +28,22 @@ _LONGEST_OPENING, _SMALLEST_TYPE, _POOLED = 4, 10, "(other)"
 
 def question_types(items: Sequence[Item]) -> list[str]:
     """The type of each item, given or derived."""
-    untyped = Counter(item.question for item in items if not item.question_type)
-    starts = {question: tuple(words(question)[:_LONGEST_OPENING]) for question in untyped}
+    named = Counter(item.question_type for item in items)
+    given = [i.question_type if named[i.question_type] >= _SMALLEST_TYPE else None for i in items]
+    asked = Counter(() if all(given) else (item.question for item in items))
+    starts = {question: tuple(words(question)[:_LONGEST_OPENING]) for question in asked}
     uses = Counter[tuple[str, ...]]()
     for question, start in starts.items():
         for length in range(len(start)):
-            uses[start[: length + 1]] += untyped[question]
-    common = max(30, untyped.total() / 200)
+            uses[start[: length + 1]] += asked[question]
+    common = max(30, len(items) / 200)
 
     def opening(start: tuple[str, ...]) -> str:
         while start and uses[start] < common:
             start = start[:-1]
         return " ".join(start) or _POOLED
 
-    types = [item.question_type or opening(starts[item.question]) for item in items]
+    types = [own or opening(starts[i.question]) for own, i in zip(given, items, strict=True)]
     sizes = Counter(types)
     return [name if sizes[name] >= _SMALLEST_TYPE else _POOLED for name in types]
 
@@ -99,8 +101,8 @@ def type_priors(
     everything, members = np.arange(len(answers)), indicator(kinds)
     best = np.zeros(len(names), dtype=int)
     for rows in (everything, *list(splits.values())[:1]):
-        totals = (members[rows].T @ answers.scores[rows]).tocsr().sorted_indices()
-        best = np.where(totals.getnnz(axis=1), np.asarray(totals.argmax(axis=1)).ravel(), best)
+        totals = members[rows].T @ answers.scores[rows]
+        best = np.where(totals.getnnz(axis=1), heaviest(totals), best)
     credit = 100 * pd.Series(np.asarray(answers.scores[everything, best[kinds]], float).ravel())
     chance = 100 * pd.Series(even_guess(answers, kinds, [(everything, everything)]))
     score, level = credit.groupby(kinds).mean(), chance.groupby(kinds).mean()

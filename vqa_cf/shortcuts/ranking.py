@@ -74,12 +74,13 @@ def rank_items(
 def flag_guesses(
     probe: Mapping[str, Floats],  # p, under the probe's name
     rules: Mapping[str, Floats],  # credit on each item
-    chance: Floats,  # of each item, below 1
+    chance: Floats,  # of each item
     alarming: Collection[str],  # the probes and rules that beat chance
 ) -> pd.DataFrame:
     """`guessable`, scores and flags for items whose guessers name an answer."""
     ((name, p),) = probe.items()
-    guessable = (p - chance) / (1 - chance)
+    # With partial credit, every usual answer may be fully right: chance is 1, with nothing to gain.
+    guessable = np.clip((p - chance) / np.maximum(1 - chance, 1e-3), -1, 1)
     raised = {name: guessable >= 0.5} | {rule: credit > 1 - 1e-6 for rule, credit in rules.items()}
     flags = pd.Series("", index=range(len(p)))
     for flag in (flag for flag in raised if flag in alarming):
