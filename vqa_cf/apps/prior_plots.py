@@ -91,7 +91,9 @@ def plot_labels(part: EntailmentAudit, ax: Axes) -> None:
         if isinstance(overlap, LabelOverlap)
         for label, share in overlap.share.items()
     }
-    ax.bar_label(ax.barh(range(len(shares)), list(shares.values()), color=_BLUE), fmt=" %.0f")
+    ax.bar_label(
+        ax.barh(range(len(shares)), list(shares.values()), color=_BLUE), fmt="%.0f", padding=3
+    )
     _rows(ax, list(shares), [], "words of a hypothesis that its premise has too (%)")
 
 

@@ -108,7 +108,7 @@ def _tsv_rows(path: Path) -> _Rows:
                 raise InputError(f"{place}: expected 6 or 10 fields between tabs; got {found}")
             names = _LAYOUTS[len(cells)]
             if not name or not name.isprintable() or "\ufffd" in name:
-                raise InputError(f"{place}, field '{names[0]}': expected an id, in UTF-8")
+                raise InputError(f"{place}, field '{names[0]}': expected a printable id in UTF-8")
             row = dict(zip(names, cells, strict=True))
             height, width = (_whole(row, side, _LONGEST_SIDE, place) for side in sorted(names[1:3]))
             count = _whole(row, "num_boxes", _MOST_REGIONS, place)

@@ -273,7 +273,7 @@ def audit_entailment(hypotheses: Hypotheses, models: Models, seed: int) -> Entai
     findings = _findings(rules | {"hypothesis_only": probe}, floors, alpha, words)
 
     alarming = [finding.name for finding in findings]
-    scored = flag_guesses({"hypothesis_only": counted.expected}, {}, chance, alarming)
+    scored = flag_guesses({"hypothesis_only": counted.confidence}, {}, chance, alarming)
     scored.insert(0, "blind_answer", np.array(hypotheses.labels)[counted.answer])
     table = scored.set_index(table.index).join(table)
     floor = f"The commonest label alone scores {floors['label_prior']:.0f}%. "

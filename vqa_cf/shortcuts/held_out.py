@@ -79,7 +79,7 @@ class Guesses:
 
     answer: Ints
     credit: Floats
-    expected: Floats
+    confidence: Floats
 
 
 def guess(
@@ -94,7 +94,8 @@ def guess(
         w = guesser(train, test)
         done.answer[test] = heaviest(w)
         done.credit[test] = np.asarray(scores[test, done.answer[test]]).ravel()
-        done.expected[test] = np.asarray(w.multiply(scores[test]).sum(1) / w.sum(1)).ravel()
+        on_best = w[np.arange(len(test)), heaviest(scores[test])]
+        done.confidence[test] = np.asarray(on_best).ravel() / np.asarray(w.sum(axis=1)).ravel()
     return done
 
 

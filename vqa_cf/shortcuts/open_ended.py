@@ -230,7 +230,7 @@ def audit_open_ended(answers: Answers, models: Models, seed: int) -> OpenEndedAu
 
     alarming = [finding.name for finding in findings]
     scored = flag_guesses(
-        {"question_only": counted.expected}, {"answer_prior": by_prior}, chance, alarming
+        {"question_only": counted.confidence}, {"answer_prior": by_prior}, chance, alarming
     )
     table = table.assign(blind_answer=texts[counted.answer]).join(scored.set_index(table.index))
     meaning = "Chance here is an even guess among the usual answers to each type of question. "
