@@ -31,7 +31,7 @@ app = typer.Typer(
 _Data = Annotated[Path, typer.Argument(metavar="DATA", help="The file of questions.")]
 _Out = Annotated[Path, typer.Option(metavar="DIR", help="The folder for the results.")]
 _Format = Annotated[
-    str | None, typer.Option(help="native, aokvqa, vcr or vcr-qa2r; recognised if not given.")
+    str | None, typer.Option(help="Such as table, vlmevalkit or vcr-qa2r; recognised if not given.")
 ]
 _Images = Annotated[
     Path | None,
@@ -42,6 +42,21 @@ _Objects = Annotated[
     typer.Option(metavar="FILE", help="COCO instances, or JSON Lines of image and objects."),
 ]
 _Captions = Annotated[Path | None, typer.Option(metavar="FILE", help="COCO captions.")]
+_Annotations = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="VQA's answers, if not found by their name.")
+]
+_Columns = Annotated[
+    str | None, typer.Option(help="A table's columns: question=q,choices=a0+a1+a2,answer=label.")
+]
+_LabelBase = Annotated[int | None, typer.Option(help="0 or 1: what a table's labels count from.")]
+_SkipBad = Annotated[bool, typer.Option("--skip-bad", help="Leave bad rows out, and list them.")]
+_To = Annotated[
+    str | None,
+    typer.Option(
+        metavar="FORMAT",
+        help="Write native, json, csv, tsv, xlsx, parquet, vlmevalkit, aokvqa or vcr.",
+    ),
+]
 _Fast = Annotated[bool, typer.Option("--fast", help="Use no pretrained model.")]
 _TextModel = Annotated[str, typer.Option(help="A sentence-transformers name or folder.")]
 _ImageModel = Annotated[
@@ -50,6 +65,30 @@ _ImageModel = Annotated[
 _MaxPhotos = Annotated[int, typer.Option(help="Pictures for the image-text probe; 0 for all.")]
 _Seed = Annotated[int, typer.Option(help="For folds, samples and shuffles.")]
 _Device = Annotated[str, typer.Option(help="auto, cpu, cuda or mps.")]
+
+
+def _load(
+    data: Path,
+    format: str | None,
+    images: Path | None,
+    objects: Path | None,
+    captions: Path | None,
+    annotations: Path | None,
+    columns: str | None,
+    label_base: int | None,
+    skip_bad: bool,
+) -> "vqa_cf.Dataset":
+    return vqa_cf.load(
+        data,
+        format=format,
+        images=images,
+        objects=objects,
+        captions=captions,
+        annotations=annotations,
+        columns=columns,
+        label_base=label_base,
+        skip_bad=skip_bad,
+    )
 
 
 def _unless_none(model: str) -> str | None:
@@ -70,6 +109,10 @@ def _audit(
     images: _Images = None,
     objects: _Objects = None,
     captions: _Captions = None,
+    annotations: _Annotations = None,
+    columns: _Columns = None,
+    label_base: _LabelBase = None,
+    skip_bad: _SkipBad = False,
     text_model: _TextModel = defaults.TEXT_MODEL,
     image_model: _ImageModel = defaults.IMAGE_MODEL,
     max_photos: _MaxPhotos = defaults.MAX_PHOTOS,
@@ -83,7 +126,9 @@ def _audit(
     device: _Device = "auto",
 ) -> None:
     """Find what a model scores without looking, and why."""
-    dataset = vqa_cf.load(data, format=format, images=images, objects=objects, captions=captions)
+    dataset = _load(
+        data, format, images, objects, captions, annotations, columns, label_base, skip_bad
+    )
     result = vqa_cf.audit(
         dataset,
         out,
@@ -105,11 +150,16 @@ def _debias(
     strategy: Annotated[
         str, typer.Option(help=f"One of: {', '.join(defaults.STRATEGIES)}.")
     ] = defaults.STRATEGIES[0],
+    to: _To = None,
     fast: _Fast = False,
     format: _Format = None,
     images: _Images = None,
     objects: _Objects = None,
     captions: _Captions = None,
+    annotations: _Annotations = None,
+    columns: _Columns = None,
+    label_base: _LabelBase = None,
+    skip_bad: _SkipBad = False,
     text_model: _TextModel = defaults.TEXT_MODEL,
     image_model: _ImageModel = defaults.IMAGE_MODEL,
     entailment_model: Annotated[
@@ -131,11 +181,14 @@ def _debias(
     device: _Device = "auto",
 ) -> None:
     """Repair a data set until blind models score chance, and audit before and after."""
-    dataset = vqa_cf.load(data, format=format, images=images, objects=objects, captions=captions)
+    dataset = _load(
+        data, format, images, objects, captions, annotations, columns, label_base, skip_bad
+    )
     result = vqa_cf.debias(
         dataset,
         out,
         strategy=strategy,
+        to=to,
         fast=fast,
         text_model=text_model,
         image_model=_unless_none(image_model),
@@ -155,15 +208,28 @@ def _debias(
 @app.command("convert")
 def _convert(
     data: _Data,
-    out: Annotated[Path, typer.Argument(metavar="OUT", help="The .jsonl file to write.")],
+    out: Annotated[Path, typer.Argument(metavar="OUT", help="The file; for features, a folder.")],
+    to: _To = None,
     format: _Format = None,
     images: _Images = None,
     objects: _Objects = None,
     captions: _Captions = None,
+    annotations: _Annotations = None,
+    columns: _Columns = None,
+    label_base: _LabelBase = None,
+    skip_bad: _SkipBad = False,
 ) -> None:
-    """Write a data set as a native file."""
-    dataset = vqa_cf.load(data, format=format, images=images, objects=objects, captions=captions)
-    dataset.write(out)
+    """Write a data set in another format, or region features as a memory-mapped store."""
+    from vqa_cf.data.region_features import is_feature_file, open_features
+    from vqa_cf.data.writing import write
+
+    if format is None and is_feature_file(data):
+        typer.echo(f"Stored the regions of {len(open_features(data, out)):,} pictures in {out}")
+        return
+    dataset = _load(
+        data, format, images, objects, captions, annotations, columns, label_base, skip_bad
+    )
+    write(dataset, out, to)
     typer.echo(f"Wrote {len(dataset):,} items to {out}")
 
 

@@ -8,12 +8,13 @@ __all__ = ["debias"]
 # %% ../../nbs/apps/84a_debias.ipynb #bb00da25
 import logging
 from pathlib import Path
+from typing import Any
 
 from . import defaults
 from .repair_report import REPAIR_FILES, RepairReport
 from .verbs import audit_with, choose_models, describe, prepare
-from ..data.datasets import Dataset
 from ..data.files import InputError
+from ..data.writing import file_name
 from ..encoders.entailment import Entailment, NliModel
 from ..encoders.image_text import ImageTextEncoder
 from ..encoders.text import SpellingEncoder, TextEncoder
@@ -39,10 +40,11 @@ def _caution(checks: Checks) -> str:
 
 
 def debias(
-    data: Dataset | str | Path,
+    data: Any,  # a `Dataset`, or anything that `load` takes
     out: str | Path | None = None,  # a folder to save the results in
     *,
     strategy: str = defaults.STRATEGIES[0],
+    to: str | None = None,  # a format to save the items in, beside the native file
     fast: bool = False,  # use no pretrained model
     text_model: str | TextEncoder = defaults.TEXT_MODEL,  # for sentence-transformers
     image_model: str | ImageTextEncoder | None = defaults.IMAGE_MODEL,  # for audits and matching
@@ -61,7 +63,7 @@ def debias(
         names = ", ".join(defaults.STRATEGIES)
         raise InputError(f"unknown strategy {strategy!r}; choose from {names}")
     matching, checks = Matching(alpha, lam, regions, pool_size), Checks(None, min_confidence)
-    dataset = prepare(data, out, REPAIR_FILES, seed)
+    dataset = prepare(data, out, (*REPAIR_FILES, file_name(to or "native")), seed)
     models = choose_models(dataset, fast, text_model, image_model, max_photos, None, device)
     settings = vars(matching) if strategy == "matching" else {}
     run = describe(
@@ -91,5 +93,5 @@ def debias(
     remarks = repaired.remarks + ((_caution(checks),) if repaired.rewritten else ())
     report = RepairReport(before, after, repaired, judged, run, remarks)
     if out is not None:
-        report.save(out)
+        report.save(out, to)
     return report

@@ -17,15 +17,13 @@ import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
 
-from .outputs import FORMAT_VERSION, staged, write_csv, write_json
-from .pages import _card as card
-from .pages import _data_url as data_url
-from .pages import _render as render
-from .pages import as_page
+from .outputs import FORMAT_VERSION, check_folder, staged, write_csv, write_json
+from .pages import as_page, card, data_url, render
 from .plots import LABELS, to_svg
 from .reports import AUDIT_FILES, AuditReport, write_audit
 from ..data.datasets import Dataset
 from ..data.files import write_rows
+from ..data.writing import file_name, write
 from ..shortcuts.findings import Result, Verdict
 from ..text.costs import doubtful_options, types_kept
 from ..text.filtering import Point
@@ -156,8 +154,13 @@ class RepairReport:
             ],
         )
 
-    def save(self, folder: str | Path) -> Path:
+    def save(
+        self,
+        folder: str | Path,
+        to: str | None = None,  # a format to write the items in, beside the native file
+    ) -> Path:
         """Write kept and dropped items, the figures and the report; return the report's path."""
+        check_folder(Path(folder), (file_name(to or "native"),), self.before.dataset)
         page, reasons = as_page(self._repr_html_(), f"Repair of {self.run['name']}"), self.dropped
         dropped = (
             {**item.to_record(), "source_id": item.id, "reason": reasons[item.id]}
@@ -173,4 +176,6 @@ class RepairReport:
             write_audit(self.after, stage / "audit.json")
             write_csv(self.after.table, stage / "items.csv")
             (stage / "report.html").write_text(page, encoding="utf-8")
+        if to is not None:  # last, so that a format that refuses the items costs nothing else
+            write(self.dataset, Path(folder) / file_name(to), to)
         return Path(folder) / "report.html"

@@ -27,9 +27,7 @@ from ..shortcuts.guessers import Models
 
 
 # %% ../../nbs/apps/84_verbs.ipynb #344ec267
-def prepare(
-    data: Dataset | str | Path, out: str | Path | None, files: tuple[str, ...], seed: int
-) -> Dataset:
+def prepare(data: Any, out: str | Path | None, files: tuple[str, ...], seed: int) -> Dataset:
     """Load the data, and refuse bad pictures or a bad output folder."""
     if seed < 0:
         raise InputError(f"the seed must be 0 or more; got {seed}")
@@ -92,7 +90,7 @@ def audit_with(dataset: Dataset, models: Models, seed: int) -> AuditReport:
 
 
 def audit(
-    data: Dataset | str | Path,
+    data: Any,  # a `Dataset`, or anything that `load` takes
     out: str | Path | None = None,  # a folder to save the results in
     *,
     fast: bool = False,  # use no pretrained model

@@ -78,7 +78,7 @@ class Groups:
     by_photo: Ints  # the same, from pictures alone
     recycled: bool  # whether answers tie items together beyond their pictures
     cut: int  # links that could not be kept
-    declared: bool = False  # whether `group` fields name every such tie, each inside one split
+    declared: bool = False  # whether `group` fields name most such ties, each inside one split
 
 
 def find_groups(options: Options) -> Groups:
@@ -98,7 +98,8 @@ def find_groups(options: Options) -> Groups:
     if np.bincount(labels).max() > count / FOLDS:
         labels, cut = _join(count, firm, loose, count / 20)
     one_split = all(len({options.items[i].split for i in link}) == 1 for link in declared)
-    return Groups(labels, by_photo, True, cut, one_split and not recycled)
+    named = not recycled or len(loners) < count / 2
+    return Groups(labels, by_photo, True, cut, one_split and named)
 
 
 def make_folds(groups: Ints, seed: int) -> Ints:

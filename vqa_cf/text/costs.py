@@ -9,19 +9,16 @@ __all__ = ["types_kept", "doubtful_options"]
 import pandas as pd
 
 from ..data.datasets import Dataset
-from ..data.items import Item
-from ..data.wording import untag, words
+from ..shortcuts.priors import question_types
 
 
 # %% ../../nbs/text/38a_costs.ipynb #cdd4cd9f
-def _type_of(item: Item) -> str:
-    return item.question_type or next(iter(words(untag(item.question))), "no question")
-
-
 def types_kept(before: Dataset, after: Dataset) -> pd.DataFrame:
     """For each question type, its items before and after, the commonest first."""
     kept = {item.id for item in after}
-    rows = pd.DataFrame({"type": _type_of(item), "kept": item.id in kept} for item in before)
+    rows = pd.DataFrame(
+        {"type": question_types(before.items), "kept": [item.id in kept for item in before]}
+    )
     table = rows.groupby("type")["kept"].agg(before="size", kept="sum").reset_index()
     return table.sort_values("before", ascending=False, kind="stable", ignore_index=True)
 

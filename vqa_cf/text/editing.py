@@ -14,6 +14,7 @@ import numpy as np
 
 from ..data.items import Item
 from ..data.wording import answer_key
+from ..data.writing import STALE_FIELDS
 
 # %% ../../nbs/text/30a_editing.ipynb #eefd492d
 _ABOUT_OPTIONS = re.compile(
@@ -42,6 +43,12 @@ def is_closed(items: Sequence[Item]) -> bool:
 
 
 # %% ../../nbs/text/30a_editing.ipynb #bea3eb37
+def _without_stale(item: Item) -> Item:
+    if STALE_FIELDS.isdisjoint(item.model_extra or {}):
+        return item
+    return Item.model_validate({k: v for k, v in item.to_record().items() if k not in STALE_FIELDS})
+
+
 def with_options(
     item: Item,
     choices: Sequence[str],
@@ -51,7 +58,7 @@ def with_options(
     group: str | None,
 ) -> Item:
     """The item with other items' answers as its distractors."""
-    return item.replace(
+    return _without_stale(item).replace(
         choices=list(choices),
         answer=answer,
         group=group,
@@ -74,7 +81,7 @@ def _move_answer(item: Item, position: int) -> Item:
         for name, values in lists.items()
         if isinstance(values, list) and len(values) == len(order)
     }
-    return item.replace(answer=position, **moved)
+    return _without_stale(item).replace(answer=position, **moved)
 
 
 # %% ../../nbs/text/30a_editing.ipynb #c1ad83c2

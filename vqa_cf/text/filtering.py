@@ -53,6 +53,10 @@ def _could_be_luck(reading: Reading) -> bool:
     return _at_chance(reading) or reading.excess <= 3 * reading.error
 
 
+def _leaks(reading: Reading) -> bool:
+    return reading.chance - min(reading.accuracies.values()) > max(3, 4 * reading.error)
+
+
 def filter_items(
     guides: Guides,
     kept: Ints,  # the items to start from, in rising order
@@ -70,7 +74,7 @@ def filter_items(
             bar.set_postfix(items=len(kept), blind=f"{reading.accuracy:.1f}%", refresh=False)
             bar.update()
             if (_at_chance if suspect or len(curve) > 1 else _could_be_luck)(reading):
-                return Filtered(kept, True, curve, dropped)
+                return Filtered(kept, not _leaks(reading), curve, dropped)
             unit = np.unique(units[kept], return_inverse=True)[1]
             sizes = np.bincount(unit)
             easiest = np.argsort(-np.bincount(unit, reading.ease) / sizes, kind="stable")
@@ -116,7 +120,7 @@ def aflite(guides: Guides, rng: np.random.Generator) -> Filtered:
         if reading:
             curve.append(_point(kept, reading))
         if stops:
-            stop = kept, reading is not None and _could_be_luck(reading)
+            stop = kept, reading is not None and _could_be_luck(reading) and not _leaks(reading)
         kept = np.sort(kept[np.lexsort((rng.random(len(kept)), -predictability))[step:]])
     assert stop is not None
     return Filtered(*stop, curve)
