@@ -43,8 +43,9 @@ def _point(kept: Ints, reading: Reading) -> Point:
 
 
 def _at_chance(reading: Reading) -> bool:
+    slack = max(0.5, reading.error)
     return all(
-        accuracy - reading.chance <= max(0.5, reading.error) + (probe == "question_answer")
+        -2 * slack <= accuracy - reading.chance <= slack + (probe == "question_answer")
         for (probe, _), accuracy in reading.accuracies.items()
     )
 
@@ -73,7 +74,8 @@ def filter_items(
             curve.append(_point(kept, reading))
             bar.set_postfix(items=len(kept), blind=f"{reading.accuracy:.1f}%", refresh=False)
             bar.update()
-            if (_at_chance if suspect or len(curve) > 1 else _could_be_luck)(reading):
+            lenient = len(curve) == 1 and (not suspect or _leaks(reading))
+            if (_could_be_luck if lenient else _at_chance)(reading):
                 return Filtered(kept, not _leaks(reading), curve, dropped)
             unit = np.unique(units[kept], return_inverse=True)[1]
             sizes = np.bincount(unit)

@@ -121,7 +121,7 @@ class Guides:
             learn = _trees if name[1] == "trees" else cross_validate
             scores = learn(options, features[rows], folds)
             accuracy = options.picks(scores)[options.right].mean()
-            ease += max(accuracy - luck.mean(), 0) * (options.softmax(scores)[options.right] - luck)
+            ease += (accuracy - luck.mean()) * (options.softmax(scores)[options.right] - luck)
             accuracies[name] = 100 * float(accuracy)
         error = np.sqrt((luck * (1 - luck)).sum()) / len(kept)
         return Reading(accuracies, 100 * float(luck.mean()), 100 * float(error), ease)

@@ -19,7 +19,7 @@ from .tags import borrow_answer
 
 # %% ../../nbs/text/34a_mending.ipynb #6fd8b124
 _TAU, _REUSE = 0.15, 0.05
-_SPARE_TRIES = 3
+_SPARE_TRIES = 6
 
 
 def mend(

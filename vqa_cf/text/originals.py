@@ -77,7 +77,7 @@ def check_originals(
 def worth_mending(
     checked: Sequence[Item], faults: Mapping[str, str], strictness: float
 ) -> dict[int, list[int]]:  # positions, by the item's place in `checked`
-    """The distractors to replace if that can be done; it costs no item, so the bar is higher."""
+    """The distractors to replace; the bar is higher than for dropping."""
     weak = {}
     for number, item in enumerate(checked):
         scores = enumerate(dict(item).get("choice_confidence") or [])

@@ -171,11 +171,12 @@ class Sharing:
         found = []
         for wave in self.waves(np.arange(len(self._items))):
             searches = [self._search(rng.permutation(pool)) for pool in wave]
-            with tqdm(total=sum(map(len, wave)), desc="Forming sets", delay=2) as bar:
+            total = sum(search.waiting for search in searches)
+            with tqdm(total=total, desc="Forming sets", delay=2) as bar:
                 while unfinished := [search for search in searches if search.waiting]:
                     _play_round(unfinished, self.guard)
                     waiting = sum(search.waiting for search in searches)
-                    bar.update(max(bar.total - waiting - bar.n, 0))
+                    bar.update(max(total - waiting - bar.n, 0))
             found += [s.pool[members].tolist() for s in searches for members in s.finished]
         return found
 

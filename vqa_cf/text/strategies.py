@@ -26,7 +26,7 @@ from .guard import Checks
 from .guides import FEWEST_ITEMS, Guides
 from .matching import Matching, match
 from .mending import mend
-from .originals import check_originals, worth_mending
+from .originals import DOUBTFUL, check_originals, worth_mending
 from .sharing import Sharing
 
 # %% ../../nbs/text/38_strategies.ipynb #47abf522
@@ -107,19 +107,12 @@ class _Moves:
             for pool in wave:
                 costs = self.sharing.costs(pool)
                 mended |= mend(self.items, self.sharing.guard, pool, costs, doubted, rng)
+        faults = {self.items[index].id: DOUBTFUL for index in doubted} | faults
         singles = [
             mended.get(index, item)
             for index, item in zip(candidates, checked, strict=True)
             if index in mended or item.id not in faults
         ]
-        _log.debug(
-            "first %d cand %d doubted %d mended %d singles %d",
-            len(first.kept),
-            len(candidates),
-            len(doubted),
-            len(mended),
-            len(singles),
-        )
         for item in singles:
             faults.pop(item.id, None)
         return replace(self.mix(singles, []), faults=faults)
@@ -168,7 +161,6 @@ def _best_mixture(moves: _Moves, hard: _Part, curves: _Curves) -> _Part:
     if len(leftover := moves.without(shared)) >= FEWEST_ITEMS:
         _log.info("Keeping and mending the hard items among the other %s", f"{len(leftover):,}")
         rest = moves.keep_and_mend(leftover)
-        _log.debug("rest %s", [(p.kept, round(p.accuracy, 1)) for p in rest.last.curve])
         mixed = moves.mix(rest.singles, shared.sets) if shared.sets else rest
         mixtures.append(replace(mixed, faults=rest.faults))
     return max(mixtures, key=_merit)
