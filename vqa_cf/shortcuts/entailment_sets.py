@@ -206,10 +206,10 @@ def _rule_credit(
 ) -> dict[str, Floats]:
     scores, count = indicator(hypotheses.label_of), len(hypotheses)
     everything = np.arange(count)
-    rules = {
+    rules: dict[str, tuple[Ints, Sequence[Trial]]] = {
         # Not held out: with even labels, the commonest in four folds is the rarest in the fifth.
         "label_prior": (0 * everything, [(everything, everything)]),
-        "length": (np.minimum(hypotheses.lengths, 20) // 2, list(trials)),
+        "length": (np.minimum(hypotheses.lengths, 20) // 2, trials),
     }
     for name, counts in shared.items():
         rules[_PREMISES[name][0]] = _fifths(counts, count), within(trials, counts.index.to_numpy())
