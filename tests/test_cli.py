@@ -111,6 +111,24 @@ def test_debias_accounts_for_every_item_and_can_be_audited_again(
     assert repaired.read_bytes() == (tmp_path / "two/dataset.jsonl").read_bytes()
 
 
+def test_a_table_is_repaired_and_written_back_as_a_table(cli, scenes, tmp_path):
+    with (tmp_path / "quiz.csv").open("w", newline="", encoding="utf-8") as file:
+        rows = [[i.id, i.question, *i.choices, i.answer + 1, "007"] for i in scenes]
+        header, bad = ["n", "text", *"wxyz", "key", "note"], ["bad", "Why?", *"abcd", 9, ""]
+        csv.writer(file, delimiter=";").writerows([header, *rows, bad])
+    reading = ["--columns", "id=n,question=text,choices=w+x+y+z,answer=key", "--label-base", 1]
+    arguments = ["debias", tmp_path / "quiz.csv", "--out", tmp_path / "out", "--fast", *reading]
+    assert "field 'key'" in cli(*arguments).err
+    assert "cannot write the format 'pdf'" in cli(*arguments, "--skip-bad", "--to", "pdf").err
+
+    result = cli(*arguments, "--skip-bad", "--to", "csv", "--strategy", "groups")
+    assert result.code == 0 and "1 of 91 rows were skipped" in result.err
+    native, table = (vqa_cf.load(tmp_path / f"out/dataset.{kind}") for kind in ("jsonl", "csv"))
+    assert [(i.id, i.choices, i.answer, "007") for i in native] == [
+        (i.id, i.choices, i.answer, i.note) for i in table
+    ]
+
+
 def test_users_text_stays_text(scenes, tmp_path):
     text = '=HYPERLINK("x")\r<img src=x onerror=alert(1)> {{ 7 * 7 }} $\\frac$'
     items = [

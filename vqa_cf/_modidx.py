@@ -10,6 +10,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                  'vqa_cf.apps.cli._unless_none': ('apps/cli.html#_unless_none', 'vqa_cf/apps/cli.py'),
                                  'vqa_cf.apps.cli.main': ('apps/cli.html#main', 'vqa_cf/apps/cli.py')},
             'vqa_cf.apps.debias': { 'vqa_cf.apps.debias._caution': ('apps/debias.html#_caution', 'vqa_cf/apps/debias.py'),
+                                    'vqa_cf.apps.debias._easier': ('apps/debias.html#_easier', 'vqa_cf/apps/debias.py'),
                                     'vqa_cf.apps.debias.debias': ('apps/debias.html#debias', 'vqa_cf/apps/debias.py')},
             'vqa_cf.apps.demo': {'vqa_cf.apps.demo.demo': ('apps/demo.html#demo', 'vqa_cf/apps/demo.py')},
             'vqa_cf.apps.outputs': { 'vqa_cf.apps.outputs.check_folder': ('apps/outputs.html#check_folder', 'vqa_cf/apps/outputs.py'),

@@ -18,6 +18,8 @@ from ..data.writing import file_name
 from ..encoders.entailment import Entailment, NliModel
 from ..encoders.image_text import ImageTextEncoder
 from ..encoders.text import SpellingEncoder, TextEncoder
+from ..shortcuts.auditing import Audit
+from ..shortcuts.estimates import Unmeasured
 from ..text.guard import Checks
 from ..text.judging import judge
 from ..text.matching import Matching
@@ -36,6 +38,19 @@ def _caution(checks: Checks) -> str:
     return (
         "Every new distractor contradicts the right answer, by an entailment model that does not "
         "see the picture. A few may still be true: options.csv lists the least certain first."
+    )
+
+
+def _easier(before: Audit, after: Audit) -> tuple[str, ...]:
+    if isinstance(before.similarity, Unmeasured) or isinstance(after.similarity, Unmeasured):
+        return ()
+    old, new = before.similarity.right_to_distractor, after.similarity.right_to_distractor
+    if old - new < 0.25:
+        return ()
+    return (
+        f"The distractors are far less like the right answer than they were (cosine {old:.2f}, now "
+        f"{new:.2f}), so the set is likely easier for a model that looks. If close distractors are "
+        "its purpose, use the filter strategy.",
     )
 
 
@@ -90,7 +105,9 @@ def debias(
     logging.getLogger("vqa_cf").info("Checking the result")
     after = audit_with(repaired.dataset, models, seed)
     judged = {"before": judge(dataset, text, seed), "after": judge(repaired.dataset, text, seed)}
-    remarks = repaired.remarks + ((_caution(checks),) if repaired.rewritten else ())
+    remarks = repaired.remarks
+    if repaired.rewritten:
+        remarks += (_caution(checks), *_easier(before, after))
     report = RepairReport(before, after, repaired, judged, run, remarks)
     if out is not None:
         report.save(out, to)

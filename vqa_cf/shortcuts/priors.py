@@ -17,7 +17,7 @@ from scipy import sparse
 from sklearn.preprocessing import normalize
 
 from ..data.items import Item
-from ..data.wording import words
+from ..data.wording import untag, words
 from .answers import Answers, heaviest
 from .held_out import Trial
 from .options import Floats, Ints, indicator
@@ -31,7 +31,7 @@ def question_types(items: Sequence[Item]) -> list[str]:
     named = Counter(item.question_type for item in items)
     given = [i.question_type if named[i.question_type] >= _SMALLEST_TYPE else None for i in items]
     asked = Counter(() if all(given) else (item.question for item in items))
-    starts = {question: tuple(words(question)[:_LONGEST_OPENING]) for question in asked}
+    starts = {question: tuple(words(untag(question))[:_LONGEST_OPENING]) for question in asked}
     uses = Counter[tuple[str, ...]]()
     for question, start in starts.items():
         for length in range(len(start)):
