@@ -1,6 +1,6 @@
 """Run the default repair from the shell, and print the figures of the results page.
 
-With --time, both the repair and a full audit start from an empty cache.
+With --time, both the repair and a full audit start from an empty cache, and the audit is repeated.
 
 Usage: python benchmarks/repair.py DATA OUT [--time] [options for debias]
 """
@@ -19,11 +19,15 @@ import numpy as np
 VQA_CF = Path(sys.executable).with_name("vqa-cf")
 
 
-def cold_seconds(*arguments: object) -> float:
+def seconds(runs: int, *arguments: object) -> list[float]:
+    """Time a command some times over, starting from an empty cache."""
+    times = []
     with TemporaryDirectory() as cache:
-        start, environment = time.perf_counter(), os.environ | {"VQA_CF_CACHE": cache}
-        subprocess.run([VQA_CF, *map(str, arguments)], env=environment, check=True)
-        return time.perf_counter() - start
+        for _ in range(runs):
+            start, environment = time.perf_counter(), os.environ | {"VQA_CF_CACHE": cache}
+            subprocess.run([VQA_CF, *map(str, arguments)], env=environment, check=True)
+            times.append(time.perf_counter() - start)
+    return times
 
 
 def interval(result: dict) -> str:
@@ -72,9 +76,10 @@ if __name__ == "__main__":
     arguments, options = parser.parse_known_args()
     command = ["debias", arguments.data, "--out", arguments.out, *options]
     if arguments.time:
-        repair = cold_seconds(*command)
-        audit = cold_seconds("audit", arguments.data, "--out", arguments.out / "audit")
+        [repair] = seconds(1, *command)
+        audit, again = seconds(2, "audit", arguments.data, "--out", arguments.out / "audit")
         print(f"repair {repair:.0f} s, audit {audit:.0f} s: {repair / audit:.2f} times as long")
+        print(f"repeated audit {again:.0f} s: {audit / again:.1f} times faster than the first")
     else:
         subprocess.run([VQA_CF, *command], check=True)
     show(arguments.out)

@@ -1,9 +1,8 @@
-"""Time whole commands against their baselines, as ratios within one run.
+"""Time `audit --fast` against a bare scikit-learn probe, as a ratio within one run.
 
-Usage: python benchmarks/speed.py DATA [--only fast|repeat]
+Usage: python benchmarks/speed.py DATA
 """
 
-import argparse
 import os
 import statistics
 import subprocess
@@ -39,19 +38,6 @@ def fast_audit(data: Path, scratch: Path) -> None:
     print(f"audit --fast {ours:.1f} s, bare probe {bare:.1f} s: {ours / bare:.2f} times as long")
 
 
-def repeated_audit(data: Path, scratch: Path) -> None:
-    command = VQA_CF, "audit", data, "--out", scratch / "full"
-    first, *again = (seconds(*command, VQA_CF_CACHE=str(scratch / "cache")) for _ in range(4))
-    later = statistics.median(again)
-    print(f"first audit {first:.1f} s, repeated {later:.1f} s: {first / later:.1f} times faster")
-
-
 if __name__ == "__main__":
-    benchmarks = {"fast": fast_audit, "repeat": repeated_audit}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("--only", choices=benchmarks)
-    arguments = parser.parse_args()
     with TemporaryDirectory() as folder:
-        for name in [arguments.only] if arguments.only else benchmarks:
-            benchmarks[name](arguments.data, Path(folder))
+        fast_audit(Path(sys.argv[1]), Path(folder))

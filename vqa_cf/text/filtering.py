@@ -38,6 +38,9 @@ class Filtered:
     dropped: tuple[int, ...] = ()  # the easiest first
 
 
+_LUCK = 3.7  # three standard errors, widened for cross-validation as the audit's are
+
+
 def _point(kept: Ints, reading: Reading) -> Point:
     return Point(len(kept), reading.accuracy, reading.chance)
 
@@ -51,7 +54,7 @@ def _at_chance(reading: Reading) -> bool:
 
 
 def _could_be_luck(reading: Reading) -> bool:
-    return _at_chance(reading) or reading.excess <= 3 * reading.error
+    return _at_chance(reading) or reading.excess <= _LUCK * reading.error
 
 
 def _leaks(reading: Reading) -> bool:
