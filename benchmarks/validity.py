@@ -1,7 +1,8 @@
 """Count second right answers in a random sample of a repaired set, and in the same items before.
 
-The first run draws contact sheets. Label them in a CSV of id, repaired and original, where 1 means
-that a distractor is right as well, then pass that file.
+The first run draws contact sheets. Label them in a CSV of id, repaired and original, then pass that
+file. The labels are "second" (a distractor is right as well), "undecided" (the photo cannot rule one
+out) and "single". labels/confirmation.csv is model-labelled, for Visual7W's default repair.
 
 Usage: python benchmarks/validity.py ORIGINAL REPAIRED (--sheets DIR | --labels FILE)
 """
@@ -39,6 +40,8 @@ else:
     if labels["id"].tolist() != [item.id for item in sample]:
         parser.error("these labels are for another repair; draw new sheets")
     for name in ("repaired", "original"):
-        count = int(labels[name].sum())
+        counts = labels[name].value_counts()
+        count = int(counts.get("second", 0))
         low, high = binomtest(count, len(labels)).proportion_ci()
+        print(f"{name}: {counts.get('undecided', 0)} undecided")
         print(f"{name}: {count} of {len(labels)} (95% interval {low:.0%} to {high:.0%})")
