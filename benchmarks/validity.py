@@ -1,8 +1,8 @@
 """Count second right answers in a random sample of a repaired set, and in the same items before.
 
-The first run draws contact sheets. Label them in a CSV of id, repaired and original, then pass that
-file. The labels are "second" (a distractor is right as well), "undecided" (the photo cannot rule one
-out) and "single". labels/confirmation.csv is model-labelled, for Visual7W's default repair.
+The first run draws contact sheets and an empty CSV; fill that in, and pass it. The labels are
+"second" (a distractor is right as well), "undecided" (the photo cannot rule one out) and "single".
+labels/confirmation.csv is model-labelled, for Visual7W's default repair.
 
 Usage: python benchmarks/validity.py ORIGINAL REPAIRED (--sheets DIR | --labels FILE)
 """
