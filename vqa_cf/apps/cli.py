@@ -166,8 +166,12 @@ def _debias(
         str, typer.Option(help="The guard's model: a transformers name, a folder, or 'none'.")
     ] = defaults.ENTAILMENT_MODEL,
     min_confidence: Annotated[
-        float, typer.Option(help="How sure the guard must be of a new distractor; 0 for no guard.")
-    ] = defaults.MIN_CONFIDENCE,
+        float | None,
+        typer.Option(
+            help="How sure the guard must be of a new distractor; 0 for no guard. By default "
+            f"{defaults.MIN_CONFIDENCE}, or {defaults.MATCHING_CONFIDENCE} for matching."
+        ),
+    ] = None,
     max_photos: _MaxPhotos = defaults.MAX_PHOTOS,
     alpha: Annotated[float, typer.Option(help="Matching: weight of relevance.")] = defaults.ALPHA,
     lam: Annotated[float, typer.Option(help="Matching: weight of dissimilarity.")] = defaults.LAM,

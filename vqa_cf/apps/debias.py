@@ -37,7 +37,7 @@ def _caution(checks: Checks) -> str:
         )
     return (
         "Every new distractor contradicts the right answer, by an entailment model that does not "
-        "see the picture. A few may still be true: options.csv lists the least certain first."
+        "see the picture. Some may still be true: options.csv lists the least certain first."
     )
 
 
@@ -64,7 +64,7 @@ def debias(
     text_model: str | TextEncoder = defaults.TEXT_MODEL,  # for sentence-transformers
     image_model: str | ImageTextEncoder | None = defaults.IMAGE_MODEL,  # for audits and matching
     entailment_model: str | Entailment | None = defaults.ENTAILMENT_MODEL,  # for the guard
-    min_confidence: float = defaults.MIN_CONFIDENCE,  # in a new distractor; 0 turns the guard off
+    min_confidence: float | None = None,  # in a new distractor; 0 turns the guard off
     max_photos: int = defaults.MAX_PHOTOS,  # for the two audits; matching looks at every picture
     alpha: float = defaults.ALPHA,  # matching: the weight of relevance
     lam: float = defaults.LAM,  # matching: the weight of dissimilarity
@@ -77,6 +77,9 @@ def debias(
     if strategy not in defaults.STRATEGIES:
         names = ", ".join(defaults.STRATEGIES)
         raise InputError(f"unknown strategy {strategy!r}; choose from {names}")
+    if min_confidence is None:
+        is_matching = strategy == "matching"
+        min_confidence = defaults.MATCHING_CONFIDENCE if is_matching else defaults.MIN_CONFIDENCE
     matching, checks = Matching(alpha, lam, regions, pool_size), Checks(None, min_confidence)
     dataset = prepare(data, out, (*REPAIR_FILES, file_name(to or "native")), seed)
     models = choose_models(dataset, fast, text_model, image_model, max_photos, None, device)

@@ -12,6 +12,7 @@ __all__ = [
     "ALPHA",
     "LAM",
     "MIN_CONFIDENCE",
+    "MATCHING_CONFIDENCE",
     "REGIONS",
     "MAX_PHOTOS",
 ]
@@ -25,5 +26,6 @@ STRATEGIES = ("auto", "groups", "filter", "aflite", "matching")  # the first is 
 
 ALPHA, LAM = 0.4, 1.0  # Wang et al., A.2
 MIN_CONFIDENCE = 0.995
+MATCHING_CONFIDENCE = 0.5  # its small pools have too few answers that are surer than this
 REGIONS = 4
 MAX_PHOTOS = 300  # enough for an interval of about ±5 points

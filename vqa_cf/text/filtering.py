@@ -112,7 +112,7 @@ def _predictability(guides: Guides, kept: Ints, rng: np.random.Generator) -> Flo
 
 
 def aflite(guides: Guides, rng: np.random.Generator) -> Filtered:
-    """What AFLite keeps at its own stop, with a curve that goes on to about a fifth of the items."""
+    """What AFLite keeps at its own stop; its curve goes on to about a fifth of the items."""
     kept, step = np.arange(len(guides)), math.ceil(_STEP * len(guides))
     fewest, curve = max(FEWEST_ITEMS, len(kept) // 10), list[Point]()
     stop: tuple[Ints, bool] | None = None
