@@ -12,5 +12,13 @@ website:
         contents: shortcuts/*.ipynb
       - section: Text
         contents: text/*.ipynb
+      - section: Images
+        contents: images/*.ipynb
+      - section: Models
+        contents: models/*.ipynb
+      - section: Training
+        contents: training/*.ipynb
+      - section: Evaluation
+        contents: evaluation/*.ipynb
       - section: Apps
         contents: apps/*.ipynb

@@ -17,9 +17,9 @@ from typing import Annotated
 import typer
 
 import vqa_cf
-from . import defaults
+from . import defaults, flags, image_commands, training_commands
 
-# %% ../../nbs/apps/86_cli.ipynb #4dcafff3
+# %% ../../nbs/apps/86_cli.ipynb #8ab0a998
 app = typer.Typer(
     help="Find the shortcuts in a visual question answering data set, and remove them.",
     no_args_is_help=True,
@@ -27,106 +27,38 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-
-_Data = Annotated[Path, typer.Argument(metavar="DATA", help="The file of questions.")]
-_Out = Annotated[Path, typer.Option(metavar="DIR", help="The folder for the results.")]
-_Format = Annotated[
-    str | None, typer.Option(help="Such as table, vlmevalkit or vcr-qa2r; recognised if not given.")
-]
-_Images = Annotated[
-    Path | None,
-    typer.Option(metavar="DIR", help="The pictures; looked for beside DATA if not given."),
-]
-_Objects = Annotated[
-    Path | None,
-    typer.Option(metavar="FILE", help="COCO instances, or JSON Lines of image and objects."),
-]
-_Captions = Annotated[Path | None, typer.Option(metavar="FILE", help="COCO captions.")]
-_Annotations = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="VQA's answers, if not found by their name.")
-]
-_Columns = Annotated[
-    str | None, typer.Option(help="A table's columns: question=q,choices=a0+a1+a2,answer=label.")
-]
-_LabelBase = Annotated[int | None, typer.Option(help="0 or 1: what a table's labels count from.")]
-_SkipBad = Annotated[bool, typer.Option("--skip-bad", help="Leave bad rows out, and list them.")]
-_To = Annotated[
-    str | None,
-    typer.Option(
-        metavar="FORMAT",
-        help="Write native, json, csv, tsv, xlsx, parquet, vlmevalkit, aokvqa or vcr.",
-    ),
-]
-_Fast = Annotated[bool, typer.Option("--fast", help="Use no pretrained model.")]
-_TextModel = Annotated[str, typer.Option(help="A sentence-transformers name or folder.")]
-_ImageModel = Annotated[
-    str, typer.Option(help="A transformers name, hf-hub:NAME for open_clip, a folder, or 'none'.")
-]
-_MaxPhotos = Annotated[int, typer.Option(help="Pictures for the image-text probe; 0 for all.")]
-_Seed = Annotated[int, typer.Option(help="For folds, samples and shuffles.")]
-_Device = Annotated[str, typer.Option(help="auto, cpu, cuda or mps.")]
-
-
-def _load(
-    data: Path,
-    format: str | None,
-    images: Path | None,
-    objects: Path | None,
-    captions: Path | None,
-    annotations: Path | None,
-    columns: str | None,
-    label_base: int | None,
-    skip_bad: bool,
-) -> "vqa_cf.Dataset":
-    return vqa_cf.load(
-        data,
-        format=format,
-        images=images,
-        objects=objects,
-        captions=captions,
-        annotations=annotations,
-        columns=columns,
-        label_base=label_base,
-        skip_bad=skip_bad,
-    )
-
-
-def _unless_none(model: str) -> str | None:
-    return None if model.lower() == "none" else model
-
-
-def _show(result: object, out: Path) -> None:
-    typer.echo(f"{result}\nReport: {out / 'report.html'}")
+app.add_typer(image_commands.app)
+app.add_typer(training_commands.app)
 
 
 # %% ../../nbs/apps/86_cli.ipynb #918ffec2
 @app.command("audit")
 def _audit(
-    data: _Data,
-    out: _Out,
-    fast: _Fast = False,
-    format: _Format = None,
-    images: _Images = None,
-    objects: _Objects = None,
-    captions: _Captions = None,
-    annotations: _Annotations = None,
-    columns: _Columns = None,
-    label_base: _LabelBase = None,
-    skip_bad: _SkipBad = False,
-    text_model: _TextModel = defaults.TEXT_MODEL,
-    image_model: _ImageModel = defaults.IMAGE_MODEL,
-    max_photos: _MaxPhotos = defaults.MAX_PHOTOS,
+    data: flags.Data,
+    out: flags.Out,
+    fast: flags.Fast = False,
+    format: flags.Format = None,
+    images: flags.Images = None,
+    objects: flags.Objects = None,
+    captions: flags.Captions = None,
+    annotations: flags.Annotations = None,
+    columns: flags.Columns = None,
+    label_base: flags.LabelBase = None,
+    skip_bad: flags.SkipBad = False,
+    text_model: flags.TextModel = defaults.TEXT_MODEL,
+    image_model: flags.ImageModel = defaults.IMAGE_MODEL,
+    max_photos: flags.MaxPhotos = defaults.MAX_PHOTOS,
     finetune: Annotated[
         bool, typer.Option("--finetune", help="Also fine-tune RoBERTa on the options (slow).")
     ] = False,
     finetune_model: Annotated[
         str | None, typer.Option(help="Fine-tune this model instead.")
     ] = None,
-    seed: _Seed = 0,
-    device: _Device = "auto",
+    seed: flags.Seed = 0,
+    device: flags.Device = "auto",
 ) -> None:
     """Find what a model scores without looking, and why."""
-    dataset = _load(
+    dataset = flags.load(
         data, format, images, objects, captions, annotations, columns, label_base, skip_bad
     )
     result = vqa_cf.audit(
@@ -134,34 +66,34 @@ def _audit(
         out,
         fast=fast,
         text_model=text_model,
-        image_model=_unless_none(image_model),
+        image_model=flags.unless_none(image_model),
         max_photos=max_photos,
         finetune=finetune_model or (defaults.FINETUNE_MODEL if finetune else None),
         seed=seed,
         device=device,
     )
-    _show(result, out)
+    flags.show(result, out)
 
 
 @app.command("debias")
 def _debias(
-    data: _Data,
-    out: _Out,
+    data: flags.Data,
+    out: flags.Out,
     strategy: Annotated[
         str, typer.Option(help=f"One of: {', '.join(defaults.STRATEGIES)}.")
     ] = defaults.STRATEGIES[0],
-    to: _To = None,
-    fast: _Fast = False,
-    format: _Format = None,
-    images: _Images = None,
-    objects: _Objects = None,
-    captions: _Captions = None,
-    annotations: _Annotations = None,
-    columns: _Columns = None,
-    label_base: _LabelBase = None,
-    skip_bad: _SkipBad = False,
-    text_model: _TextModel = defaults.TEXT_MODEL,
-    image_model: _ImageModel = defaults.IMAGE_MODEL,
+    to: flags.To = None,
+    fast: flags.Fast = False,
+    format: flags.Format = None,
+    images: flags.Images = None,
+    objects: flags.Objects = None,
+    captions: flags.Captions = None,
+    annotations: flags.Annotations = None,
+    columns: flags.Columns = None,
+    label_base: flags.LabelBase = None,
+    skip_bad: flags.SkipBad = False,
+    text_model: flags.TextModel = defaults.TEXT_MODEL,
+    image_model: flags.ImageModel = defaults.IMAGE_MODEL,
     entailment_model: Annotated[
         str, typer.Option(help="The guard's model: a transformers name, a folder, or 'none'.")
     ] = defaults.ENTAILMENT_MODEL,
@@ -172,7 +104,7 @@ def _debias(
             f"{defaults.MIN_CONFIDENCE}, or {defaults.MATCHING_CONFIDENCE} for matching."
         ),
     ] = None,
-    max_photos: _MaxPhotos = defaults.MAX_PHOTOS,
+    max_photos: flags.MaxPhotos = defaults.MAX_PHOTOS,
     alpha: Annotated[float, typer.Option(help="Matching: weight of relevance.")] = defaults.ALPHA,
     lam: Annotated[float, typer.Option(help="Matching: weight of dissimilarity.")] = defaults.LAM,
     regions: Annotated[
@@ -181,11 +113,11 @@ def _debias(
     pool_size: Annotated[
         int | None, typer.Option(help="Matching: items that trade answers.")
     ] = None,
-    seed: _Seed = 0,
-    device: _Device = "auto",
+    seed: flags.Seed = 0,
+    device: flags.Device = "auto",
 ) -> None:
     """Repair a data set until blind models score chance, and audit before and after."""
-    dataset = _load(
+    dataset = flags.load(
         data, format, images, objects, captions, annotations, columns, label_base, skip_bad
     )
     result = vqa_cf.debias(
@@ -195,9 +127,9 @@ def _debias(
         to=to,
         fast=fast,
         text_model=text_model,
-        image_model=_unless_none(image_model),
+        image_model=flags.unless_none(image_model),
         max_photos=max_photos,
-        entailment_model=_unless_none(entailment_model),
+        entailment_model=flags.unless_none(entailment_model),
         min_confidence=min_confidence,
         alpha=alpha,
         lam=lam,
@@ -206,22 +138,22 @@ def _debias(
         seed=seed,
         device=device,
     )
-    _show(result, out)
+    flags.show(result, out)
 
 
 @app.command("convert")
 def _convert(
-    data: _Data,
+    data: flags.Data,
     out: Annotated[Path, typer.Argument(metavar="OUT", help="The file; for features, a folder.")],
-    to: _To = None,
-    format: _Format = None,
-    images: _Images = None,
-    objects: _Objects = None,
-    captions: _Captions = None,
-    annotations: _Annotations = None,
-    columns: _Columns = None,
-    label_base: _LabelBase = None,
-    skip_bad: _SkipBad = False,
+    to: flags.To = None,
+    format: flags.Format = None,
+    images: flags.Images = None,
+    objects: flags.Objects = None,
+    captions: flags.Captions = None,
+    annotations: flags.Annotations = None,
+    columns: flags.Columns = None,
+    label_base: flags.LabelBase = None,
+    skip_bad: flags.SkipBad = False,
 ) -> None:
     """Write a data set in another format, or region features as a memory-mapped store."""
     from vqa_cf.data.region_features import is_feature_file, open_features
@@ -230,7 +162,7 @@ def _convert(
     if format is None and is_feature_file(data):
         typer.echo(f"Stored the regions of {len(open_features(data, out)):,} pictures in {out}")
         return
-    dataset = _load(
+    dataset = flags.load(
         data, format, images, objects, captions, annotations, columns, label_base, skip_bad
     )
     write(dataset, out, to)
@@ -239,10 +171,13 @@ def _convert(
 
 @app.command("demo")
 def _demo(
-    out: _Out = Path("out/demo"), fast: _Fast = False, seed: _Seed = 0, device: _Device = "auto"
+    out: flags.Out = Path("out/demo"),
+    fast: flags.Fast = False,
+    seed: flags.Seed = 0,
+    device: flags.Device = "auto",
 ) -> None:
     """Audit and repair generated scenes."""
-    _show(vqa_cf.demo(out, fast=fast, seed=seed, device=device), out)
+    flags.show(vqa_cf.demo(out, fast=fast, seed=seed, device=device), out)
 
 
 def main() -> None:
