@@ -12,7 +12,8 @@ setup(
     version=settings["version"],
     install_requires=settings["requirements"].split(),
     extras_require={
-        extra: settings[f"{extra}_requirements"].split() for extra in ("datasets", "hdf5", "dev")
+        extra: settings[f"{extra}_requirements"].split()
+        for extra in ("datasets", "hdf5", "onnx", "dev")
     },
     entry_points={
         "console_scripts": settings["console_scripts"].split(),
