@@ -7,10 +7,12 @@ __all__ = [
     "Dataset",
     "InputError",
     "Item",
+    "LLM",
     "Region",
     "audit",
     "debias",
     "demo",
+    "dry_run",
     "generate_scenes",
     "load",
 ]
@@ -22,6 +24,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from vqa_cf.apps.debias import debias as debias
     from vqa_cf.apps.demo import demo as demo
+    from vqa_cf.apps.dry_run import dry_run as dry_run
+    from vqa_cf.apps.llm import LLM as LLM
     from vqa_cf.apps.verbs import audit as audit
     from vqa_cf.data.datasets import Dataset as Dataset
     from vqa_cf.data.files import InputError as InputError
@@ -35,10 +39,12 @@ _HOMES = {
     "Dataset": "data.datasets",
     "InputError": "data.files",
     "Item": "data.items",
+    "LLM": "apps.llm",
     "Region": "data.items",
     "audit": "apps.verbs",
     "debias": "apps.debias",
     "demo": "apps.demo",
+    "dry_run": "apps.dry_run",
     "generate_scenes": "data.scenes",
     "load": "data.loading",
 }
@@ -46,10 +52,12 @@ _all_ = [
     "Dataset",
     "InputError",
     "Item",
+    "LLM",
     "Region",
     "audit",
     "debias",
     "demo",
+    "dry_run",
     "generate_scenes",
     "load",
 ]

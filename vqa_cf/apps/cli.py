@@ -54,6 +54,13 @@ def _audit(
     finetune_model: Annotated[
         str | None, typer.Option(help="Fine-tune this model instead.")
     ] = None,
+    llm: flags.Llm = None,
+    llm_url: flags.LlmUrl = None,
+    llm_concurrency: flags.LlmConcurrency = defaults.LLM_CONCURRENCY,
+    llm_timeout: flags.LlmTimeout = defaults.LLM_TIMEOUT,
+    llm_max_tokens: flags.LlmMaxTokens = defaults.LLM_MAX_TOKENS,
+    max_requests: flags.MaxRequests = None,
+    dry_run: flags.DryRun = False,
     seed: flags.Seed = 0,
     device: flags.Device = "auto",
 ) -> None:
@@ -61,9 +68,22 @@ def _audit(
     dataset = flags.load(
         data, format, images, objects, captions, annotations, columns, label_base, skip_bad
     )
+    model = flags.llm(
+        llm,
+        dry_run,
+        url=llm_url,
+        concurrency=llm_concurrency,
+        timeout=llm_timeout,
+        max_tokens=llm_max_tokens,
+        max_requests=max_requests,
+    )
+    if model and dry_run:
+        typer.echo(vqa_cf.dry_run("audit", dataset, model, seed=seed))
+        return
     result = vqa_cf.audit(
         dataset,
         out,
+        llm=model,
         fast=fast,
         text_model=text_model,
         image_model=flags.unless_none(image_model),
@@ -113,6 +133,25 @@ def _debias(
     pool_size: Annotated[
         int | None, typer.Option(help="Matching: items that trade answers.")
     ] = None,
+    llm: flags.Llm = None,
+    llm_url: flags.LlmUrl = None,
+    llm_images: Annotated[
+        bool, typer.Option("--llm-images", help="Send the pictures to --llm-url.")
+    ] = False,
+    llm_tries: Annotated[
+        int, typer.Option(help="The most requests for one item.")
+    ] = defaults.LLM_TRIES,
+    llm_template: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Your own prompt.")
+    ] = None,
+    llm_examples: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Your own examples, as JSON Lines.")
+    ] = None,
+    llm_concurrency: flags.LlmConcurrency = defaults.LLM_CONCURRENCY,
+    llm_timeout: flags.LlmTimeout = defaults.LLM_TIMEOUT,
+    llm_max_tokens: flags.LlmMaxTokens = defaults.LLM_MAX_TOKENS,
+    max_requests: flags.MaxRequests = None,
+    dry_run: flags.DryRun = False,
     seed: flags.Seed = 0,
     device: flags.Device = "auto",
 ) -> None:
@@ -120,9 +159,26 @@ def _debias(
     dataset = flags.load(
         data, format, images, objects, captions, annotations, columns, label_base, skip_bad
     )
+    model = flags.llm(
+        llm,
+        dry_run,
+        url=llm_url,
+        concurrency=llm_concurrency,
+        timeout=llm_timeout,
+        max_tokens=llm_max_tokens,
+        max_requests=max_requests,
+        images=llm_images,
+        tries=llm_tries,
+        template=llm_template,
+        examples=llm_examples,
+    )
+    if model and dry_run:
+        typer.echo(vqa_cf.dry_run("debias", dataset, model, seed=seed))
+        return
     result = vqa_cf.debias(
         dataset,
         out,
+        llm=model,
         strategy=strategy,
         to=to,
         fast=fast,

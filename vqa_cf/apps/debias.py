@@ -7,23 +7,32 @@ __all__ = ["debias"]
 
 # %% ../../nbs/apps/84a_debias.ipynb #bb00da25
 import logging
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from . import defaults
-from .repair_report import REPAIR_FILES, RepairReport
+from .llm import LLM, as_llm, connect, prompts_of
+from .outputs import hashed
+from .repair_report import RepairReport, repair_files
 from .verbs import audit_with, choose_models, describe, prepare
+from ..data.datasets import Dataset
 from ..data.files import InputError
+from ..data.items import Item
 from ..data.writing import file_name
 from ..encoders.entailment import Entailment, NliModel
 from ..encoders.image_text import ImageTextEncoder
 from ..encoders.text import SpellingEncoder, TextEncoder
 from ..shortcuts.auditing import Audit
 from ..shortcuts.estimates import Unmeasured
+from ..text.editing import unusable
 from ..text.guard import Checks
 from ..text.judging import judge
 from ..text.matching import Matching
-from ..text.strategies import repair
+from ..text.refining import Refinement, Refiner
+from ..text.strategies import Repair, Unrepairable, repair
 
 
 # %% ../../nbs/apps/84a_debias.ipynb #c132b6d5
@@ -54,6 +63,27 @@ def _easier(before: Audit, after: Audit) -> tuple[str, ...]:
     )
 
 
+def _first_drafts(
+    llm: LLM,
+    dataset: Dataset,
+    text: TextEncoder,
+    checks: Checks,
+    matching: Matching,
+    image_text: ImageTextEncoder | None,
+    run: dict[str, Any],
+) -> Callable[[Mapping[str, Item]], Refinement]:  # goes on, given the items that the repair kept
+    prompts = prompts_of(llm, run["seed"])
+    asker = connect(llm, run["settings"]["device"], run)
+    run["settings"] |= {"llm_tries": llm.tries, "llm_images": asker.model.sees}
+    run["inputs"] += hashed(prompts.files)
+    refiner = Refiner(dataset, prompts, llm.model, text, checks, matching, image_text, run["seed"])
+    refiner.ask(asker, llm.tries)
+    return partial(refiner.finish, asker, llm.tries)
+
+
+_NONE_KEPT = "the strategy could keep no item, and no reply of the LLM passed"
+
+
 def debias(
     data: Any,  # a `Dataset`, or anything that `load` takes
     out: str | Path | None = None,  # a folder to save the results in
@@ -70,6 +100,7 @@ def debias(
     lam: float = defaults.LAM,  # matching: the weight of dissimilarity
     regions: int = defaults.REGIONS,  # matching: the most objects to crop from a picture
     pool_size: int | None = None,  # matching: items that trade answers; None to suit the data set
+    llm: str | LLM | None = None,  # to write new distractors after the strategy
     seed: int = 0,
     device: str = "auto",
 ) -> RepairReport:
@@ -77,11 +108,13 @@ def debias(
     if strategy not in defaults.STRATEGIES:
         names = ", ".join(defaults.STRATEGIES)
         raise InputError(f"unknown strategy {strategy!r}; choose from {names}")
+    # Matching's laxer default is for want of candidates, which an LLM does not lack.
+    llm_confidence = defaults.MIN_CONFIDENCE if min_confidence is None else min_confidence
     if min_confidence is None:
         is_matching = strategy == "matching"
         min_confidence = defaults.MATCHING_CONFIDENCE if is_matching else defaults.MIN_CONFIDENCE
     matching, checks = Matching(alpha, lam, regions, pool_size), Checks(None, min_confidence)
-    dataset = prepare(data, out, (*REPAIR_FILES, file_name(to or "native")), seed)
+    dataset = prepare(data, out, (*repair_files(llm is not None), file_name(to or "native")), seed)
     models = choose_models(dataset, fast, text_model, image_model, max_photos, None, device)
     settings = vars(matching) if strategy == "matching" else {}
     run = describe(
@@ -99,19 +132,32 @@ def debias(
         checks = Checks(entailment_model, min_confidence)
         run["models"]["entailment"] = entailment_model.name
 
-    # First, so that the repair finds the same embeddings in the cache as a later audit would.
-    before, text = audit_with(dataset, models, seed), models.text or SpellingEncoder()
+    text, finish = models.text or SpellingEncoder(), None
+    if llm is not None:  # first, so that a wrong URL or key is found before the long work
+        seeing = models.image_text if strategy == "matching" else None
+        strict = replace(checks, min_confidence=llm_confidence)
+        finish = _first_drafts(as_llm(llm), dataset, text, strict, matching, seeing, run)
+    # Before the repair, so that it finds the same embeddings in the cache as a later audit would.
+    before, refinement = audit_with(dataset, models, seed), None
     try:
         repaired = repair(dataset, strategy, text, checks, matching, models.image_text, seed)
     except InputError as error:
-        raise InputError(f"{run['name']}: {error}") from None
+        if finish is None or not isinstance(error, Unrepairable):
+            raise InputError(f"{run['name']}: {error}") from None
+        dropped = {item.id: unusable(item) or _NONE_KEPT for item in dataset}
+        repaired = Repair(Dataset([]), dropped, {}, 0, False, (f"Without the LLM, {error}.",))
+    if finish:
+        refinement = finish({item.id: item for item in repaired.dataset})
+        repaired = refinement.applied_to(repaired, dataset)
+        if not len(repaired.dataset):
+            raise InputError(f"{run['name']}: {' '.join(repaired.remarks)}")
     logging.getLogger("vqa_cf").info("Checking the result")
     after = audit_with(repaired.dataset, models, seed)
     judged = {"before": judge(dataset, text, seed), "after": judge(repaired.dataset, text, seed)}
     remarks = repaired.remarks
     if repaired.rewritten:
         remarks += (_caution(checks), *_easier(before, after))
-    report = RepairReport(before, after, repaired, judged, run, remarks)
+    report = RepairReport(before, after, repaired, judged, run, remarks, refinement)
     if out is not None:
         report.save(out, to)
     return report

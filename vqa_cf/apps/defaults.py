@@ -15,6 +15,10 @@ __all__ = [
     "MATCHING_CONFIDENCE",
     "REGIONS",
     "MAX_PHOTOS",
+    "LLM_CONCURRENCY",
+    "LLM_TIMEOUT",
+    "LLM_MAX_TOKENS",
+    "LLM_TRIES",
 ]
 
 # %% ../../nbs/apps/80a_defaults.ipynb #5606c332
@@ -29,3 +33,5 @@ MIN_CONFIDENCE = 0.995
 MATCHING_CONFIDENCE = 0.5  # its small pools have too few answers that are surer than this
 REGIONS = 4
 MAX_PHOTOS = 300  # enough for an interval of about ±5 points
+
+LLM_CONCURRENCY, LLM_TIMEOUT, LLM_MAX_TOKENS, LLM_TRIES = 8, 120.0, 512, 3

@@ -21,6 +21,14 @@ __all__ = [
     "MaxPhotos",
     "Seed",
     "Device",
+    "Llm",
+    "LlmUrl",
+    "LlmConcurrency",
+    "LlmTimeout",
+    "LlmMaxTokens",
+    "MaxRequests",
+    "DryRun",
+    "llm",
     "load",
     "unless_none",
     "show",
@@ -28,7 +36,7 @@ __all__ = [
 
 # %% ../../nbs/apps/85a_flags.ipynb #a452e8c4
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -72,6 +80,38 @@ ImageModel = Annotated[
 MaxPhotos = Annotated[int, typer.Option(help="Pictures for the image-text probe; 0 for all.")]
 Seed = Annotated[int, typer.Option(help="For folds, samples and shuffles.")]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda or mps.")]
+
+
+Llm = Annotated[
+    str | None,
+    typer.Option(
+        metavar="MODEL", help="An LLM: its name at --llm-url, or a local transformers model."
+    ),
+]
+LlmUrl = Annotated[
+    str | None,
+    typer.Option(
+        metavar="URL", help="An OpenAI-compatible API; its key is read from OPENAI_API_KEY."
+    ),
+]
+LlmConcurrency = Annotated[int, typer.Option(help="Requests at a time, or a local model's batch.")]
+LlmTimeout = Annotated[float, typer.Option(help="Seconds to wait for one reply.")]
+LlmMaxTokens = Annotated[int, typer.Option(help="The longest reply; reasoning models need more.")]
+MaxRequests = Annotated[int | None, typer.Option(help="The most requests to the LLM in this run.")]
+DryRun = Annotated[
+    bool, typer.Option("--dry-run", help="Estimate the LLM's tokens; send and write nothing.")
+]
+
+
+def llm(model: str | None, dry_run: bool, **settings: Any) -> "vqa_cf.LLM | None":
+    """The LLM that these flags name, if any."""
+    if model is not None:
+        return vqa_cf.LLM(model, **settings)
+    if dry_run or vqa_cf.LLM("any", **settings) != vqa_cf.LLM("any"):
+        raise vqa_cf.InputError(
+            "--dry-run, --max-requests and the --llm-… options need --llm MODEL"
+        )
+    return None
 
 
 def load(

@@ -7,7 +7,6 @@ __all__ = ["data_url", "Card", "card", "render", "audit_html", "as_page"]
 
 # %% ../../nbs/apps/81_pages.ipynb #3a6f7810
 import base64
-import io
 import logging
 from collections import Counter
 from collections.abc import Mapping
@@ -22,7 +21,7 @@ from .prior_plots import plot_labels, plot_scores, plot_types, scores_of, svg_of
 from ..data.datasets import Dataset
 from ..data.files import InputError
 from ..data.items import Item
-from ..data.pictures import open_picture
+from ..data.pictures import open_picture, thumbnail_url
 from ..shortcuts.auditing import Audit
 from ..shortcuts.entailment_sets import EntailmentAudit
 from ..shortcuts.estimates import Estimate, Unmeasured
@@ -71,9 +70,7 @@ def card(item: Item, dataset: Dataset, remark: str = "", old: Item | None = None
             _log.warning("warning: %s", error)
             instead = f"unreadable image: {path.name}"
         else:
-            picture.thumbnail((320, 320))
-            picture.save(jpeg := io.BytesIO(), "JPEG", quality=82)
-            url = data_url("jpeg", jpeg.getvalue())
+            url = thumbnail_url(picture, 320)
     return Card(item, url, instead, remark, old)
 
 

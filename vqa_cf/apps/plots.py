@@ -51,6 +51,8 @@ def guessers_of(audit: Audit) -> dict[str, Result]:
         for family, result in families.items()
     }
     parted = {"Options only, shared answers parted": audit.parted}
+    if audit.reader:
+        probes["Question + options, LLM"] = audit.reader.result
     return probes | parted | {LABELS[rule]: result for rule, result in audit.rules.items()}
 
 

@@ -14,6 +14,7 @@ from vqa_cf.apps.defaults import (
     MAX_PHOTOS,
     TEXT_MODEL,
 )
+from .llm import LLM, as_llm, connect
 from .outputs import check_folder, describe_run
 from .reports import AUDIT_FILES, AuditReport
 from ..data.datasets import Dataset
@@ -22,8 +23,10 @@ from ..data.loading import load
 from ..encoders.image_text import ClipEncoder, ImageTextEncoder
 from ..encoders.sources import find_model, pick_device
 from ..encoders.text import SentenceEncoder, TextEncoder
-from ..shortcuts.auditing import run_audit
+from ..shortcuts.auditing import Audit, run_audit
 from ..shortcuts.guessers import Models
+from ..shortcuts.reader import read_blind, with_reader
+from ..shortcuts.style import with_style
 
 
 # %% ../../nbs/apps/84_verbs.ipynb #344ec267
@@ -83,10 +86,14 @@ def describe(
     return describe_run(command, dataset, seed, shared | settings, names)
 
 
+def _audited(dataset: Dataset, models: Models, seed: int) -> Audit:
+    return with_style(run_audit(dataset, models, seed), models, seed)
+
+
 def audit_with(dataset: Dataset, models: Models, seed: int) -> AuditReport:
     """Audit with models that are already chosen."""
     run = describe("audit", dataset, models, seed)
-    return AuditReport(**vars(run_audit(dataset, models, seed)), run=run)
+    return AuditReport(**vars(_audited(dataset, models, seed)), run=run)
 
 
 def audit(
@@ -98,13 +105,18 @@ def audit(
     image_model: str | ImageTextEncoder | None = IMAGE_MODEL,  # for transformers or open_clip
     max_photos: int = MAX_PHOTOS,  # that the image-text probe looks at; 0 for all
     finetune: str | None = None,  # a text model to fine-tune, such as "FacebookAI/roberta-base"
+    llm: str | LLM | None = None,  # to answer without the pictures
     seed: int = 0,
     device: str = "auto",
 ) -> AuditReport:
     """Find what a model scores without looking, why, and on which items."""
     dataset = prepare(data, out, AUDIT_FILES, seed)
     models = choose_models(dataset, fast, text_model, image_model, max_photos, finetune, device)
-    report = audit_with(dataset, models, seed)
+    run = describe("audit", dataset, models, seed)
+    # First, so that a wrong URL or key is found before the long work.
+    read = None if llm is None else read_blind(dataset, connect(as_llm(llm), device, run), seed)
+    audited = _audited(dataset, models, seed)
+    report = AuditReport(**vars(with_reader(audited, *read) if read else audited), run=run)
     if out is not None:
         report.save(out)
     return report

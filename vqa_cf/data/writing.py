@@ -71,7 +71,12 @@ def _format_for(path: Path, to: str | None) -> str:
 
 # %% ../../nbs/data/07b_writing.ipynb #301e6688
 STALE_FIELDS: frozenset[str] = vcr.STALE_FIELDS
-_LEAKS = STALE_FIELDS | {"choice_sources", "choice_confidence"}
+_LEAKS = STALE_FIELDS | {
+    "choice_sources",
+    "choice_confidence",
+    "answer_plus",
+    "original_distractors",
+}
 _SPELLED_OUT = ("answer_orig", "rationale_orig")
 
 

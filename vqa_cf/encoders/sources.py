@@ -25,8 +25,11 @@ class ModelSource:
     fingerprint: str
 
 
+_USE_FAST = "use --fast, which needs none"
+
+
 @contextmanager
-def loading(name: str) -> Iterator[None]:
+def loading(name: str, otherwise: str = _USE_FAST) -> Iterator[None]:
     """Report a model that cannot be fetched or read as the user's to put right."""
     try:
         yield
@@ -36,13 +39,14 @@ def loading(name: str) -> Iterator[None]:
         reason = str(error).strip().partition("\n")[0] or type(error).__name__
         raise InputError(
             f"cannot load the model {name!r} ({reason}). Give a model's name on the hub or its "
-            "folder, or use --fast, which needs none"
+            f"folder, or {otherwise}"
         ) from error
 
 
 def find_model(
     name: str,  # on the hub, or a folder
     config: str = "config.json",  # a file that every such model has
+    otherwise: str = _USE_FAST,  # advice for one that is not found
 ) -> ModelSource:
     """Identify a model; this uses the network only the first time that a hub name is seen."""
     folder = Path(name)
@@ -57,7 +61,7 @@ def find_model(
 
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
-    with loading(name):
+    with loading(name, otherwise):
         known = try_to_load_from_cache(name, config)
         commit = Path(
             known if isinstance(known, str) else hf_hub_download(name, config)

@@ -111,15 +111,21 @@ class Guides:
             return None
         return make_folds(groups, int(rng.integers(2**31)))
 
+    def scores(self, kept: Ints, folds: Ints) -> tuple[Options, dict[tuple[str, str], Floats]]:
+        """The options of some items, and every guide's out-of-fold scores for them."""
+        options, rows = self.subset(kept)
+        return options, {
+            name: (_trees if name[1] == "trees" else cross_validate)(options, features[rows], folds)
+            for name, features in self.features.items()
+        }
+
     def read(self, kept: Ints, rng: np.random.Generator) -> Reading | None:
         """Train and test every guide on some items, unless they are too few."""
         if (folds := self.folds(kept, rng)) is None:
             return None
-        options, rows = self.subset(kept)
+        options, by_guide = self.scores(kept, folds)
         luck, accuracies, ease = 1 / options.sizes, {}, np.zeros(len(kept))
-        for name, features in self.features.items():
-            learn = _trees if name[1] == "trees" else cross_validate
-            scores = learn(options, features[rows], folds)
+        for name, scores in by_guide.items():
             accuracy = options.picks(scores)[options.right].mean()
             ease += (accuracy - luck.mean()) * (options.softmax(scores)[options.right] - luck)
             accuracies[name] = 100 * float(accuracy)
