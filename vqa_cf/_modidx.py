@@ -916,6 +916,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                        'vqa_cf.text.filtering._predictability': ( 'text/filtering.html#_predictability',
                                                                                   'vqa_cf/text/filtering.py'),
                                        'vqa_cf.text.filtering.aflite': ('text/filtering.html#aflite', 'vqa_cf/text/filtering.py'),
+                                       'vqa_cf.text.filtering.beats_chance': ( 'text/filtering.html#beats_chance',
+                                                                               'vqa_cf/text/filtering.py'),
                                        'vqa_cf.text.filtering.filter_items': ( 'text/filtering.html#filter_items',
                                                                                'vqa_cf/text/filtering.py')},
             'vqa_cf.text.gate': { 'vqa_cf.text.gate._turn_away': ('text/gate.html#_turn_away', 'vqa_cf/text/gate.py'),

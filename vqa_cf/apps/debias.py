@@ -148,7 +148,7 @@ def debias(
         repaired = Repair(Dataset([]), dropped, {}, 0, False, (f"Without the LLM, {error}.",))
     if finish:
         refinement = finish({item.id: item for item in repaired.dataset})
-        repaired = refinement.applied_to(repaired, dataset)
+        repaired = refinement.applied_to(repaired, dataset, text, seed)
         if not len(repaired.dataset):
             raise InputError(f"{run['name']}: {' '.join(repaired.remarks)}")
     logging.getLogger("vqa_cf").info("Checking the result")

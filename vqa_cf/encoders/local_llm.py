@@ -108,7 +108,7 @@ class LocalModel:
             return
         ends = np.append(model.generation_config.eos_token_id or [], tokenizer.eos_token_id)
         settings: dict[str, Any] = {"do_sample": first.temperature > 0}
-        settings |= {"temperature": first.temperature} if first.temperature else {}
+        settings |= {"temperature": float(first.temperature)} if first.temperature else {}
         with torch.inference_mode(), torch.random.fork_rng(devices=[]):
             torch.manual_seed(first.seed)
             output = model.generate(

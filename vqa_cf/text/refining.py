@@ -22,6 +22,7 @@ from ..encoders.chat import CAPPED, TRUNCATED, Asker, Request, Usage, quoted
 from ..encoders.image_text import ImageTextEncoder
 from ..encoders.text import TextEncoder
 from .editing import balance_positions, count_rewritten, is_closed, unwritable
+from .filtering import beats_chance
 from .gate import give_aways
 from .guard import Checks
 from .matching import Matching
@@ -95,14 +96,20 @@ class Refinement:
         if self.items and not self.gated:
             yield "There were too few items for blind probes to check the LLM's options."
 
-    def applied_to(self, repaired: Repair, dataset: Dataset) -> Repair:
+    def applied_to(
+        self, repaired: Repair, dataset: Dataset, text: TextEncoder, seed: int
+    ) -> Repair:
         """A repair of `dataset`, with the LLM's items in it."""
         new = {item.id: item for item in repaired.dataset}
         # The group stays, so that folds still keep together the items that once shared options.
         new |= {n: item.replace(group=new.get(n, item).group) for n, item in self.items.items()}
+        items, gave_up = [new[item.id] for item in dataset if item.id in new], repaired.gave_up
+        if gave_up and self.items:
+            gave_up = beats_chance(items, text, np.random.default_rng(seed))
         return replace(
             repaired,
-            dataset=Dataset((new[item.id] for item in dataset if item.id in new), dataset.images),
+            dataset=Dataset(items, dataset.images),
+            gave_up=gave_up,
             dropped={name: why for name, why in repaired.dropped.items() if name not in new},
             rewritten=count_rewritten(dataset, new),
             remarks=(*repaired.remarks, *self.remarks),

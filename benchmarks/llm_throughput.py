@@ -1,0 +1,42 @@
+"""Requests a second with 16 at a time, against one, at a stand-in server with a fixed latency.
+
+python benchmarks/llm_throughput.py [SECONDS]
+"""
+
+import os
+import sys
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from vqa_cf.apps.llm import LLM, connect
+from vqa_cf.text.prompts import Prompts, read_draft
+from vqa_cf.text.references import References
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from llm_server import Server, draft
+
+
+def rate(url, concurrency, count):
+    asker = connect(
+        LLM("stand-in", url, concurrency=concurrency), "cpu", {"models": {}, "settings": {}}
+    )
+    prompts, names = Prompts(None, None, 0), [f"{concurrency} {n}" for n in range(count)]
+    requests = [prompts.request(name, References(question=name, answer="a"), 3) for name in names]
+    start = time.perf_counter()
+    answers = asker.ask(requests, lambda n, text: read_draft(text, 3), [1] * count)
+    assert all(answer.value for answer in answers) and asker.usage.requests == count
+    return count / (time.perf_counter() - start)
+
+
+def main(latency=0.25):
+    server = Server(lambda body: time.sleep(float(latency)) or draft(["b", "c", "d"]))
+    with TemporaryDirectory() as cache:
+        os.environ["VQA_CF_CACHE"] = cache
+        rate(server.url, 2, 2)  # the client imports parts of itself on first use
+        one, many = rate(server.url, 1, 40), rate(server.url, 16, 640)
+    print(f"one at a time: {one:.1f}/s; 16 at a time: {many:.1f}/s; ratio {many / one:.1f}")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
