@@ -45,7 +45,7 @@ def main():
     data, rng, out = vqa_cf.load(args.data), np.random.default_rng(0), Path(args.out)
     val, train = ([item for item in data if item.split == split] for split in ("val", "train"))
     sample = vqa_cf.Dataset([val[n] for n in rng.permutation(len(val))[: args.items]], data.images)
-    llm = vqa_cf.LLM(args.model, args.url, concurrency=1, timeout=900, max_tokens=128)
+    llm = vqa_cf.LLM(args.model, args.url, max_tokens=80)
 
     loop = vqa_cf.debias(sample, out / "loop", llm=llm, image_model=None)
     print(loop, json.dumps(loop.to_dict()["llm"], indent=1), sep="\n")

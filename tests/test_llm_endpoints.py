@@ -133,7 +133,7 @@ def test_wrong_settings_stop_the_run_at_once(cli, quiz, serve, monkeypatch, repl
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     result = debias(cli, quiz, server.url)
     assert result.code == 2 and len(server.requests) <= 6 and not result.folder.exists()
-    assert message in result.err and len(result.err.splitlines()) == 1
+    assert message in result.err and result.err.count("error:") == 1
     assert KEY[:12] not in result.err
 
 
@@ -203,7 +203,8 @@ def test_a_server_that_goes_down_stops_the_run_and_loses_nothing(serve):
         ask(server.url, count=200, concurrency=1)
     assert len(server.requests) < 60
     server.answer, server.requests = lambda body: "fine", []
-    assert all(answer.value for answer in ask(server.url, count=20)) and len(server.requests) == 15
+    assert all(answer.value for answer in ask(server.url, count=200))
+    assert len(server.requests) == 195
 
 
 def test_fields_that_a_server_refuses_are_given_up(serve):

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 import urllib.request
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -43,12 +44,31 @@ def tiny(tmp_path_factory):
 REQUESTS = [Request((("user", text),)) for text in ("one", "two one two two one", "A two")]
 
 
+def written(model, requests):
+    """The tokens of each reply, even of one that is cut off."""
+    tokens = []
+    model._parts[1].decode = lambda ids, **_: tokens.append(tuple(ids)) or "text"
+    assert len(list(model.replies(requests))) == len(requests)
+    return tokens
+
+
 def test_a_batch_gives_what_each_request_gives_alone(tiny):
     alone, together = (LocalModel(tiny, max_tokens=6, batch=size) for size in (1, 3))
-    assert dict(alone.replies(REQUESTS)) == dict(together.replies(REQUESTS))
+    assert written(alone, REQUESTS) == written(together, REQUESTS)
     singly = np.vstack([alone.next_words([request], "AB")[0] for request in REQUESTS])
     assert np.allclose(together.next_words(REQUESTS, "AB")[0], singly, atol=1e-4)
     assert singly.std(axis=0).min() > 0.01
+
+
+def test_shared_turns_are_read_once_and_change_nothing(tiny):
+    example = (("user", "two B one"), ("assistant", "C D"))
+    texts = ["one", "two one two two one", "A two", "B", "D D C", "C one one"]
+    requests = [Request((*example, ("user", text))) for text in texts]
+    sharing, plain = (LocalModel(tiny, max_tokens=6, batch=3) for _ in range(2))
+    tokens = written(sharing, requests)
+    assert tokens == written(plain, [replace(request, pictured=0) for request in requests])
+    assert len(set(tokens)) > 1
+    assert (sharing._read_once.cache_info().misses, plain._read_once.cache_info().misses) == (1, 0)
 
 
 def test_a_reply_that_does_not_end_is_cut_off_and_has_no_text(tiny):
@@ -123,7 +143,7 @@ def test_llama_server(llama_server, monkeypatch, tmp_path):
         vqa_cf.debias(scenes, fast=True, llm=llm)
 
     monkeypatch.setenv("OPENAI_API_KEY", "right")
-    capped = LLM(**vars(llm) | {"max_requests": 2})
+    capped = replace(llm, max_requests=2)
     figures = vqa_cf.debias(scenes, tmp_path, fast=True, llm=capped).to_dict()["llm"]
     assert figures["usage"]["requests"] == 2 and figures["usage"]["prompt_tokens"] > 1000
     drafts = pd.read_csv(tmp_path / "llm.csv")["last_draft"].dropna()

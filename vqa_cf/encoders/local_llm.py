@@ -7,8 +7,9 @@ __all__ = ["LocalModel"]
 
 # %% ../../nbs/encoders/19b_local_llm.ipynb #8e3fb548
 from collections.abc import Generator, Iterator, Sequence
-from functools import cached_property
-from itertools import groupby
+from copy import deepcopy
+from functools import cached_property, lru_cache
+from itertools import groupby, takewhile
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,7 @@ class LocalModel:
             self._config = AutoConfig.from_pretrained(name, revision=source.revision)
         self.name, self.sees = source.fingerprint, hasattr(self._config, "vision_config")
         self.batch, self._max_tokens, self._device = batch, max_tokens, device
+        self._read_once = lru_cache(8)(self._read)
 
     @cached_property
     def _parts(self) -> tuple[Any, Any, Any]:
@@ -95,6 +97,33 @@ class LocalModel:
         context = getattr(self._config.get_text_config(), "max_position_embeddings", 10**9)
         return int(context - inputs["input_ids"].shape[1])
 
+    def _read(self, tokens: tuple[int, ...]) -> Any:
+        import torch
+
+        model = self._parts[2]
+        return model(torch.tensor([tokens], device=model.device), logits_to_keep=1).cache
+
+    def _share_start(self, inputs: Any, request: Request) -> None:
+        """Pad after the turns that a batch shares, and add their keys and values."""
+        config, tokenizer = self._config, self._parts[1]
+        # A window or a recurrent layer would feel padding in the middle.
+        layers = set(getattr(config, "layer_types", None) or ["full_attention"])
+        plain = layers == {"full_attention"} and not getattr(config, "sliding_window", None)
+        if self.sees or not plain or not (turns := request.turns[: request.pictured]):
+            return
+        blank = self._prompt(Request((*turns, ("user", ""))))
+        ids, mask = inputs["input_ids"], inputs["attention_mask"]
+        rows = [row[on.bool()].tolist()[:-1] for row, on in zip(ids, mask, strict=True)]
+        columns = zip(tokenizer.encode(blank, add_special_tokens=False), *rows, strict=False)
+        if start := tuple(c[0] for c in takewhile(lambda c: len(set(c)) == 1, columns)):
+            for n, padding in enumerate((mask == 0).sum(dim=1).tolist()):
+                for values in (ids, mask):
+                    values[n, : padding + len(start)] = values[n, : padding + len(start)].roll(
+                        -padding
+                    )
+            inputs["cache"] = deepcopy(self._read_once(start))
+            inputs["cache"].batch_repeat_interleave(len(rows))
+
     def _generate(self, requests: Sequence[Request]) -> Iterator[Reply]:
         import torch
 
@@ -111,6 +140,7 @@ class LocalModel:
         settings |= {"temperature": float(first.temperature)} if first.temperature else {}
         with torch.inference_mode(), torch.random.fork_rng(devices=[]):
             torch.manual_seed(first.seed)
+            self._share_start(inputs, first)
             output = model.generate(
                 **inputs,
                 max_new_tokens=min(room, self._max_tokens),
@@ -128,8 +158,9 @@ class LocalModel:
     def replies(self, requests: Sequence[Request]) -> Generator[tuple[int, Reply], None, None]:
         """Each request's number and its reply, a batch at a time."""
 
-        def kind(number: int) -> tuple[float, bool]:
-            return requests[number].temperature, bool(requests[number].pictures)
+        def kind(number: int) -> tuple[Any, ...]:
+            request = requests[number]
+            return request.turns[: request.pictured], request.temperature, bool(request.pictures)
 
         for _, alike in groupby(sorted(range(len(requests)), key=kind), kind):
             numbers = list(alike)
