@@ -22,7 +22,7 @@ from .estimates import Unmeasured
 from .features import embedding_features, form_features, ngram_features
 from .findings import PROBES
 from .finetuned import finetuned_scores
-from .groups import FOLDS, find_groups, make_folds
+from .groups import find_groups, make_folds, too_few
 from .options import Floats, Ints, Options
 from .overlap import count_overlap
 from .probes import cross_validate
@@ -30,7 +30,6 @@ from .rules import lengths, times_right, word_kinship
 from .similarity import kinship
 
 # %% ../../nbs/shortcuts/28b_guessers.ipynb #29224d00
-_FEWEST_ITEMS = 50
 _log = logging.getLogger("vqa_cf")
 
 Scores = Floats | Unmeasured
@@ -59,13 +58,8 @@ class Guessers:
         self._ngrams = ngram_features(options, self._form, self.overlap)
 
     def _folds(self, groups: Ints) -> Ints | Unmeasured:
-        count = groups.max() + 1
-        if len(groups) >= _FEWEST_ITEMS and count >= FOLDS:
-            return make_folds(groups, self._seed)
-        return Unmeasured(
-            f"too few items; training needs {_FEWEST_ITEMS} with labels, in {FOLDS} unrelated "
-            f"groups, and this set has {len(groups):,} in {count}"
-        )
+        why = too_few(groups)
+        return Unmeasured(why) if why else make_folds(groups, self._seed)
 
     @cached_property
     def folds(self) -> Ints | Unmeasured:

@@ -4,7 +4,6 @@
 
 # %% auto #0
 __all__ = [
-    "FEWEST_ITEMS",
     "Trial",
     "Guesser",
     "related",
@@ -30,11 +29,10 @@ from ..data.items import Item
 from .answers import heaviest
 from .estimates import Estimate, Unmeasured
 from .findings import Result
-from .groups import FOLDS, make_folds
+from .groups import FOLDS, make_folds, too_few
 from .options import Floats, Ints, bag, indicator
 
 # %% ../../nbs/shortcuts/28d_held_out.ipynb #00ae3caf
-FEWEST_ITEMS = 50
 Trial = tuple[Ints, Ints]
 
 
@@ -53,12 +51,8 @@ def related(items: Sequence[Item]) -> Ints:
 
 def fold_trials(groups: Ints, seed: int) -> list[Trial] | Unmeasured:
     """One trial for each fold of whole groups."""
-    count = groups.max() + 1
-    if len(groups) < FEWEST_ITEMS or count < FOLDS:
-        return Unmeasured(
-            f"too few items; training needs {FEWEST_ITEMS} with answers, in {FOLDS} unrelated "
-            f"groups, and this set has {len(groups):,} in {count}"
-        )
+    if why := too_few(groups):
+        return Unmeasured(why)
     folds = make_folds(groups, seed)
     return [(np.flatnonzero(folds != f), np.flatnonzero(folds == f)) for f in range(FOLDS)]
 

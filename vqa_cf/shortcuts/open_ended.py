@@ -27,9 +27,9 @@ from vqa_cf.shortcuts.findings import (
     departure,
     strongest,
 )
+from .groups import FEWEST_ITEMS
 from .guessers import Models
 from vqa_cf.shortcuts.held_out import (
-    FEWEST_ITEMS,
     Guesser,
     Trial,
     favourite,

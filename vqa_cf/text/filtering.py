@@ -16,9 +16,10 @@ from tqdm.auto import tqdm
 
 from ..data.items import Item
 from ..encoders.text import TextEncoder
+from ..shortcuts.groups import FEWEST_ITEMS
 from ..shortcuts.options import Floats, Ints
 from ..shortcuts.probes import train_probe
-from .guides import FEWEST_ITEMS, Guides, Reading
+from .guides import Guides, Reading
 
 
 # %% ../../nbs/text/36_filtering.ipynb #10b0919e

@@ -22,11 +22,10 @@ from ..shortcuts.auditing import Audit
 from ..shortcuts.estimates import Estimate, Unmeasured, estimate
 from ..shortcuts.features import embedding_features, form_features
 from ..shortcuts.findings import PROBE_ALPHA, PROBES, Result, Verdict, departure
-from ..shortcuts.groups import FOLDS, find_groups, make_folds
+from ..shortcuts.groups import FEWEST_ITEMS, FOLDS, find_groups, make_folds, too_few
 from ..shortcuts.options import Floats, Ints, Options
 from ..shortcuts.overlap import count_overlap
 from ..shortcuts.rules import word_kinship
-from .guides import FEWEST_ITEMS
 
 # %% ../../nbs/text/37_judging.ipynb #12a63879
 _BLIND = ("answer_only", "question_answer")
@@ -52,7 +51,7 @@ def judge(dataset: Dataset, text: TextEncoder, seed: int = 0) -> dict[str, Resul
     """What a neural network scores on the options alone, and with the question."""
     options = Options(dataset)
     groups = find_groups(options).labels
-    if len(options) < FEWEST_ITEMS or groups.max() + 1 < FOLDS:
+    if too_few(groups):
         return dict.fromkeys(_BLIND, Unmeasured("too few unrelated items to train on"))
     vectors = text.encode([untag(option) for option in options.texts])
     premises = text.encode([untag(item.premise) for item in options.items])

@@ -18,12 +18,12 @@ from ..data.files import InputError
 from ..data.items import Item
 from ..encoders.image_text import ImageTextEncoder
 from ..encoders.text import TextEncoder
-from ..shortcuts.groups import FOLDS, find_groups
+from ..shortcuts.groups import FEWEST_ITEMS, FOLDS, find_groups, too_few
 from ..shortcuts.options import Ints, Options
 from .editing import balance_positions, count_rewritten, is_closed, unusable
 from .filtering import Filtered, Point, aflite, filter_items
 from .guard import Checks
-from .guides import FEWEST_ITEMS, Guides
+from .guides import Guides
 from .matching import Matching, match
 from .mending import mend
 from .originals import DOUBTFUL, check_originals, worth_mending
@@ -203,8 +203,7 @@ def _refusal(why: str, advice: str) -> InputError:
 
 def _feasible(strategy: str, items: list[Item]) -> tuple[str, tuple[str, ...]]:
     """The strategy that this set allows, and why it is not the one that was asked for."""
-    groups = find_groups(Options(items)).labels
-    tiny = len(items) < FEWEST_ITEMS or groups.max() + 1 < FOLDS
+    tiny = too_few(find_groups(Options(items)).labels)
     if len(items) > 1 and is_closed(items):
         if tiny or strategy in ("groups", "matching"):
             raise _refusal(_CLOSED, f"Use the filter strategy, on at least {FEWEST_ITEMS} items")
