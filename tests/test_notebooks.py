@@ -1,11 +1,11 @@
 import ast
 import json
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
+from fastcore.nbio import mk_cell, new_nb, write_nb
+from notebook_runner import run_notebook
 
 ROOT = Path(__file__).parents[1]
 NOTEBOOKS = sorted(
@@ -23,16 +23,17 @@ def directive(name, source):
     return re.search(rf"^# ?\| {name}\b:? *(.*)", source, re.MULTILINE)
 
 
-def run(notebook, *flags):
-    command = [Path(sys.executable).with_name("nbdev-test"), notebook, "--n-workers", "0", *flags]
-    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
-    # nbdev-test also exits with 0 when it finds nothing to run.
-    assert result.returncode == 0 and "Success." in result.stdout, result.stdout + result.stderr
-
-
 @pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda path: path.stem)
 def test_notebook(notebook):
-    run(notebook)
+    run_notebook(notebook)
+
+
+def test_a_failing_cell_fails_and_a_slow_one_runs_only_on_request(tmp_path):
+    path = tmp_path / "broken.ipynb"
+    write_nb(new_nb([mk_cell("x = 1"), mk_cell("#| slow\nassert x == 2, 'as planned'")]), path)
+    run_notebook(path)
+    with pytest.raises(AssertionError, match="as planned"):
+        run_notebook(path, "slow")
 
 
 @pytest.mark.slow
@@ -42,7 +43,7 @@ def test_notebook(notebook):
     ids=lambda path: path.stem,
 )
 def test_notebook_with_pretrained_models(notebook):
-    run(notebook, "--flags", "slow")
+    run_notebook(notebook, "slow")
 
 
 def test_notebooks_import_only_from_lower_numbers():

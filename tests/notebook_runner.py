@@ -1,0 +1,46 @@
+"""Runs each notebook in a process of its own, forked from one that has the libraries loaded.
+
+Starting `nbdev-test` for each would spend more time on imports than on the notebooks.
+"""
+
+import multiprocessing
+import os
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+_context = multiprocessing.get_context("forkserver")
+_context.set_forkserver_preload(
+    [
+        *(
+            "nbdev.test",
+            "matplotlib.pyplot",
+            "seaborn",
+            "sklearn.ensemble",
+            "sklearn.neural_network",
+        ),
+        *("torch", "torch._dynamo", "transformers.modeling_utils", "accelerate", "cv2", "openai"),
+    ]
+)
+
+
+def _run(notebook, flags, environment, log):
+    from nbdev.test import test_nb
+
+    os.environ.clear()
+    os.environ.update(environment)
+    with open(log, "w") as file:
+        os.dup2(file.fileno(), 2)
+    passed, seconds = test_nb(notebook, ["notest", "slow"], flags)
+    sys.exit(not (passed and seconds))  # a notebook that is skipped passes, in no time
+
+
+def run_notebook(notebook, *flags):
+    """Raise an `AssertionError` with the traceback unless every cell runs."""
+    with TemporaryDirectory() as scratch:
+        log = Path(scratch, "log")
+        log.touch()
+        process = _context.Process(target=_run, args=(notebook, list(flags), dict(os.environ), log))
+        process.start()
+        process.join()
+        assert process.exitcode == 0, log.read_text()
