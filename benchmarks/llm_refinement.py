@@ -1,13 +1,13 @@
-"""Put a sample of real items through an LLM: asked once, and in the closed loop.
+"""Put a sample of real items through an LLM, and score the result blind.
 
 python benchmarks/llm_refinement.py DATA OUT MODEL [--url URL] [--items 100]
 
 The sample is of the val split. The blind probes that score it are trained on the train split.
+A finished run in OUT is scored without asking again.
 """
 
 import argparse
 import json
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -47,19 +47,19 @@ def main():
     sample = vqa_cf.Dataset([val[n] for n in rng.permutation(len(val))[: args.items]], data.images)
     llm = vqa_cf.LLM(args.model, args.url, max_tokens=80)
 
-    loop = vqa_cf.debias(sample, out / "loop", llm=llm, image_model=None)
-    print(loop, json.dumps(loop.to_dict()["llm"], indent=1), sep="\n")
-    vqa_cf.debias(sample, out / "once", llm=replace(llm, tries=1), image_model=None)
-    first = pd.read_csv(out / "once/llm.csv", dtype={"id": str}).set_index("id")
-    print("First replies:", first["outcome"].value_counts().to_dict())
-    drafts = first["last_draft"].dropna()
-    passed = [item for item in loop.dataset if "original_distractors" in dict(item)]
+    if not (out / "run.json").exists():
+        vqa_cf.debias(sample, out, llm=llm, image_model=None)
+    print(json.dumps(json.loads((out / "repair.json").read_text())["llm"], indent=1))
+
+    result = vqa_cf.load(out / "dataset.jsonl")
+    drafts = pd.read_csv(out / "llm.csv", dtype={"id": str}, index_col="id")["last_draft"].dropna()
+    drafted = [item for item in sample if item.id in drafts]
     sets = {
-        "original": sample.items,
-        "first drafts, unchecked": [as_drafted(i, drafts[i.id]) for i in sample if i.id in drafts],
-        "passed the loop": passed,
-        "the same items, original": [i for i in sample if i.id in {p.id for p in passed}],
-        "whole output": loop.dataset.items,
+        "the sample": sample.items,
+        "the output": result.items,
+        "items with a well-formed draft, as they were": drafted,
+        "the same, with that draft unchecked": [as_drafted(i, drafts[i.id]) for i in drafted],
+        "drafts that passed": [item for item in result if "original_distractors" in dict(item)],
     }
     for name, items in sets.items():
         print(f"{name}: {blind(items, train[:3000]) if items else 'none'}")

@@ -75,6 +75,16 @@ def test_a_habit_is_sent_back_and_never_gets_through(serve):
     assert report.verdict.status == "clear"
 
 
+def test_a_few_drafts_are_probed_even_if_the_repair_keeps_nothing(serve):
+    def answer(body):
+        few = form(body)["Question"][-2] == "0"
+        return draft(["urn", "jug", "mop"]) if few else "no"
+
+    data = Dataset(item.replace(image="one.png", group=item.id) for item in pets(60))
+    with pytest.raises(InputError, match=r"passed for 0 of 60.*blind probe \(6\)"):
+        refine(data, serve(answer), strategy="groups", tries=1)
+
+
 def test_each_failure_goes_back_with_its_reason(serve, tmp_path):
     def answer(body):
         right, tries = form(body)["Right answer"], (len(body["messages"]) - 12) // 2

@@ -21,6 +21,7 @@ from ..data.items import Item
 from ..encoders.chat import CAPPED, TRUNCATED, Asker, Request, Usage, quoted
 from ..encoders.image_text import ImageTextEncoder
 from ..encoders.text import TextEncoder
+from ..shortcuts.groups import FEWEST_ITEMS
 from .editing import balance_positions, count_rewritten, is_closed, unwritable
 from .filtering import beats_chance
 from .gate import give_aways
@@ -203,7 +204,9 @@ class Refiner:
         if not (passed := self._passed()):
             return True
         logging.getLogger("vqa_cf").info("Probing %s drafts", f"{len(passed):,}")
-        gone = give_aways(list(passed.values()), kept, self._text, self._rng)
+        # Where the repair kept too little to learn from, the probes learn from the input.
+        beside = kept if len(kept) >= FEWEST_ITEMS else {item.id: item for item in self._items}
+        gone = give_aways(list(passed.values()), beside, self._text, self._rng)
         for case in self._cases:
             if case.best and case.best.id in (gone or ()):
                 case.best = None
