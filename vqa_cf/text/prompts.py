@@ -40,7 +40,8 @@ def read_draft(text: str, count: int) -> Draft:
     *distractors, rewording = texts = [
         " ".join(own.split()) for own in (*draft.distractors, draft.rewording)
     ]
-    if not all(own.strip(".…") and own.isprintable() for own in texts):
+    visible = [re.sub("[\u200c\u200d]", "", own) for own in texts]  # some scripts need joiners
+    if not all(own.strip(".… ") and own.isprintable() for own in visible):
         raise ValueError("every option, and the rewording, must be plain text and not blank")
     if any(map(is_refusal, texts)):
         raise ValueError("an option must be an answer to the question")
