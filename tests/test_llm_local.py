@@ -106,7 +106,7 @@ def test_a_local_model_that_sees_is_shown_the_picture(tmp_path):
     model._parts[0].image_processor.do_image_splitting = False  # one tile, for speed
     for colour in ("red", "blue"):
         Image.new("RGB", (64, 64), colour).save(path := tmp_path / f"{colour}.png")
-        requests.append(Request((("user", "What colour is this? One word."),), (path,)))
+        requests.append(Request((("user", "What color is the image?"),), (path,)))
     replies = dict(model.replies(requests))
     assert "red" in replies[0].text.lower() and "blue" in replies[1].text.lower()
 

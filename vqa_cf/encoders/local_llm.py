@@ -76,12 +76,14 @@ class LocalModel:
             messages[request.pictured]["content"][:0] = [
                 {"type": "image"} for _ in request.pictures
             ]
+        direct = {} if self.sees else {"enable_thinking": False}
         with loading(self._source.name, _OTHERWISE):
             text = processor.apply_chat_template(
-                messages, tokenize=False, add_generation_prompt=True, enable_thinking=False
+                messages, tokenize=False, add_generation_prompt=True, **direct
             )
-        # A template that ends in "Assistant:" expects a space next.
-        return f"{text}{' ' * text.endswith(':')}{request.opening}"
+        # After "Assistant:", a reply's first token carries the space.
+        gap = " " if request.opening and text.endswith(":") else ""
+        return f"{text}{gap}{request.opening}"
 
     def _inputs(self, requests: Sequence[Request]) -> Any:
         processor, _, model = self._parts
