@@ -13,6 +13,7 @@ __all__ = [
     "demo",
     "generate_scenes",
     "load",
+    "train_inpainter",
 ]
 
 # %% ../nbs/apps/87_package.ipynb #3df10d2c
@@ -22,6 +23,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from vqa_cf.apps.debias import debias as debias
     from vqa_cf.apps.demo import demo as demo
+    from vqa_cf.apps.train_inpainter import train_inpainter as train_inpainter
     from vqa_cf.apps.verbs import audit as audit
     from vqa_cf.data.datasets import Dataset as Dataset
     from vqa_cf.data.files import InputError as InputError
@@ -41,6 +43,7 @@ _HOMES = {
     "demo": "apps.demo",
     "generate_scenes": "data.scenes",
     "load": "data.loading",
+    "train_inpainter": "apps.train_inpainter",
 }
 _all_ = [
     "Dataset",
@@ -52,6 +55,7 @@ _all_ = [
     "demo",
     "generate_scenes",
     "load",
+    "train_inpainter",
 ]
 
 

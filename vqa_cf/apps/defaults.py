@@ -15,6 +15,11 @@ __all__ = [
     "MATCHING_CONFIDENCE",
     "REGIONS",
     "MAX_PHOTOS",
+    "DETECTOR",
+    "TEACHER",
+    "INPAINTER",
+    "INPAINTER_PRESET",
+    "PASSES",
 ]
 
 # %% ../../nbs/apps/80a_defaults.ipynb #5606c332
@@ -29,3 +34,10 @@ MIN_CONFIDENCE = 0.995
 MATCHING_CONFIDENCE = 0.5  # its small pools have too few answers that are surer than this
 REGIONS = 4
 MAX_PHOTOS = 300  # enough for an interval of about ±5 points
+
+# %% ../../nbs/apps/80a_defaults.ipynb #1dab331d
+DETECTOR = "facebook/detr-resnet-50"
+TEACHER = "timm/resnet18.a1_in1k"
+INPAINTER = "opencv"
+INPAINTER_PRESET = "small"
+PASSES = (1,)  # blocks in each pass of SPL_f; Wang et al. use 1, 4, 16

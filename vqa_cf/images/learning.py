@@ -38,10 +38,13 @@ from .network import ARCHITECTURES, Architecture, Generator, discriminator
 
 
 # %% ../../nbs/images/45_learning.ipynb #46800fde
-def weighted_error(guess: Tensor, truth: Tensor, holes: Tensor, extra: float) -> Tensor:
-    """The mean absolute error, in which the hole counts `1 + extra` times."""
+def weighted_error(
+    guess: Tensor, truth: Tensor, holes: Tensor, extra: float, power: int = 1
+) -> Tensor:
+    """Each picture's mean error, or its root mean square; the hole counts `1 + extra` times."""
     m = F.adaptive_avg_pool2d(holes, (truth.shape[2], truth.shape[3]))
-    return ((guess - truth).abs() * (1 + extra * m)).mean()
+    errors = ((guess - truth).abs() * (1 + extra * m)).pow(power).mean((1, 2, 3))
+    return (errors + 1e-8).pow(1 / power).mean()
 
 
 def discriminator_loss(real: Tensor, fake: Tensor) -> Tensor:  # of logits
@@ -59,13 +62,14 @@ class Recipe:
     batch: int  # over all processes
     rate: float
     betas: tuple[float, float]
+    power: int  # of the pixel error
     adversarial: float  # lambda
     adversarial_from: float  # the share of the steps that go before the discriminator joins
 
 
 PRESETS = {
-    "small": Recipe(ARCHITECTURES["small"], 8000, 16, 1.5e-3, (0.9, 0.99), 0.02, 0.8),
-    "paper": Recipe(ARCHITECTURES["paper"], 400_000, 8, 1e-4, (0.0, 0.9), 1.0, 0.0),
+    "small": Recipe(ARCHITECTURES["small"], 8000, 16, 1.5e-3, (0.9, 0.99), 2, 0.02, 0.8),
+    "paper": Recipe(ARCHITECTURES["paper"], 400_000, 8, 1e-4, (0.0, 0.9), 1, 1.0, 0.0),
 }
 
 # %% ../../nbs/images/45_learning.ipynb #13a32813
@@ -119,7 +123,7 @@ class _Contest:
     ) -> None:
         channels = teacher.channels if teacher else 0
         self.generator = deepcopy(pretrained) or Generator(recipe.sizes, channels)
-        self.discriminator = discriminator(recipe.sizes)
+        self.discriminator, self.power = discriminator(recipe.sizes), recipe.power
         self.teacher, self.pretrained, self.accelerator = teacher, pretrained, accelerator
         for net in (self.generator, self.discriminator, teacher, pretrained):
             if net is not None:
@@ -152,7 +156,7 @@ class _Contest:
         with torch.no_grad():
             draft = self.pretrained(x, m)[0].clamp(-1, 1) if self.pretrained else x
         x_hat, t_hat = self._g(draft, m, self.pretrained is not None)
-        error = weighted_error(x_hat, x, m, 2)
+        error = weighted_error(x_hat, x, m, 2, self.power)
         loss = 10 * error
         if self.teacher:
             loss = loss + weighted_error(t_hat, self.teacher(self.generator.zoomed(x)), m, 3)

@@ -15,8 +15,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .guesses import smooth_fill
 from .holes import Box, Mask, Pixels, Shape, blocks, bounds
-from .network import Generator, smooth_fill
+from .network import Generator
 
 
 # %% ../../nbs/images/43_passes.ipynb #80da2055
