@@ -12,6 +12,7 @@ __all__ = [
     "debias",
     "demo",
     "generate_scenes",
+    "inpaint",
     "load",
     "train_inpainter",
 ]
@@ -23,6 +24,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from vqa_cf.apps.debias import debias as debias
     from vqa_cf.apps.demo import demo as demo
+    from vqa_cf.apps.inpaint import inpaint as inpaint
     from vqa_cf.apps.train_inpainter import train_inpainter as train_inpainter
     from vqa_cf.apps.verbs import audit as audit
     from vqa_cf.data.datasets import Dataset as Dataset
@@ -42,6 +44,7 @@ _HOMES = {
     "debias": "apps.debias",
     "demo": "apps.demo",
     "generate_scenes": "data.scenes",
+    "inpaint": "apps.inpaint",
     "load": "data.loading",
     "train_inpainter": "apps.train_inpainter",
 }
@@ -54,6 +57,7 @@ _all_ = [
     "debias",
     "demo",
     "generate_scenes",
+    "inpaint",
     "load",
     "train_inpainter",
 ]

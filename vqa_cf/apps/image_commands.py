@@ -18,6 +18,70 @@ from . import defaults, flags
 app = typer.Typer()
 
 
+def _passes(text: str | None) -> list[int] | None:
+    if text is None:
+        return None
+    try:
+        return [] if text.lower() in ("none", "0") else [int(part) for part in text.split(",")]
+    except ValueError:
+        raise vqa_cf.InputError(f"--passes: expected 1,4,16 or the like; got {text!r}") from None
+
+
+@app.command("inpaint")
+def _inpaint(
+    data: flags.Data,
+    out: flags.Out,
+    inpainter: Annotated[
+        str,
+        typer.Option(help="opencv, occlusion, a folder from train-inpainter, or an .onnx file."),
+    ] = defaults.INPAINTER,
+    passes: Annotated[
+        str | None,
+        typer.Option(
+            metavar="1,M,N",
+            help="For a trained inpainter: the blocks in each refining pass, or 'none'. By default "
+            f"{','.join(map(str, defaults.PASSES))}; the paper has 1,4,16.",
+        ),
+    ] = None,
+    match: Annotated[
+        bool, typer.Option(help="Give I+ holes like those of I-; --no-match follows the paper.")
+    ] = True,
+    fast: flags.Fast = False,
+    format: flags.Format = None,
+    images: flags.Images = None,
+    objects: flags.Objects = None,
+    captions: flags.Captions = None,
+    annotations: flags.Annotations = None,
+    columns: flags.Columns = None,
+    label_base: flags.LabelBase = None,
+    skip_bad: flags.SkipBad = False,
+    text_model: flags.TextModel = defaults.TEXT_MODEL,
+    detector: Annotated[
+        str, typer.Option(help="For items without boxes: a transformers name, a folder, or 'none'.")
+    ] = defaults.DETECTOR,
+    seed: flags.Seed = 0,
+    device: flags.Device = "auto",
+) -> None:
+    """Make each picture without what its question needs, and without what it does not."""
+    dataset = flags.load(
+        data, format, images, objects, captions, annotations, columns, label_base, skip_bad
+    )
+    result = vqa_cf.inpaint(
+        dataset,
+        out,
+        inpainter=inpainter,
+        passes=_passes(passes),
+        match=match,
+        fast=fast,
+        text_model=text_model,
+        detector=flags.unless_none(detector),
+        skip_bad=skip_bad,
+        seed=seed,
+        device=device,
+    )
+    flags.show(result, out)
+
+
 @app.command("train-inpainter")
 def _train_inpainter(
     data: Annotated[
