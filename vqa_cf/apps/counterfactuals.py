@@ -17,7 +17,7 @@ import numpy as np
 from PIL import Image
 from tqdm.auto import tqdm
 
-from ..data.files import InputError, file_hash, whole_file
+from ..data.files import file_hash, whole_file
 from ..data.items import Item
 from ..data.pictures import open_picture
 from ..images.holes import Shape, mask_of
@@ -53,11 +53,6 @@ def choose_pairs(
     layout, laid_out = Layout([], (1, 1)), ""
     for item, own in zip(tqdm(items, "Choosing regions", delay=2), relevance, strict=True):
         original, objects = originals[item.id], item.objects or []
-        edges = [edge for thing in objects for edge in thing.box or ()]
-        if edges and 0 < max(edges) <= 1 < min(original.shape):
-            raise InputError(
-                f"item {item.id!r}, field 'objects': expected boxes in pixels, not shares"
-            )
         scene = _digest(original.sha256, objects)
         if (scene, own) not in chosen:
             if scene != laid_out:

@@ -85,6 +85,11 @@ def _survey(dataset: Dataset, skip_bad: bool) -> tuple[dict[str, Original], dict
             )
         else:
             originals[item.id] = sound[0]
+            edges = [edge for thing in item.objects or [] for edge in thing.box or ()]
+            if 0 < max(edges, default=0) <= 1:
+                raise InputError(
+                    f"item {item.id!r}, field 'objects': expected boxes in pixels, not shares"
+                )
     if not originals:
         name, reason = next(iter(skipped.items()))
         raise InputError(f"no item has one picture on disk (item {name!r}: {reason}); see --images")

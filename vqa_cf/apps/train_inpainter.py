@@ -153,7 +153,11 @@ def train_inpainter(
     steps = steps or min(recipe.steps, -(-200 * len(general) // recipe.batch))
     finetune_steps = finetune_steps or max(steps // 8, 1)
     frozen = None if fast else Teacher(teacher)
-    first = {"preset": preset, "teacher": frozen and frozen.name, "photos": _digest(general, False)}
+    first: dict[str, Any] = {
+        "preset": preset,
+        "teacher": frozen and frozen.name,
+        "photos": _digest(general, False),
+    }
     second = first | {"pretraining_steps": steps, "data": _digest(own, True)}
     stages = [
         (general, replace(recipe, steps=steps), first),

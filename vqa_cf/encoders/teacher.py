@@ -7,6 +7,7 @@ __all__ = ["Teacher"]
 
 # %% ../../nbs/encoders/18_teacher.ipynb #5b6dcade
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -29,10 +30,11 @@ class Teacher(nn.Module):
         self.name = source.fingerprint
         place = f"hf-hub:{name}@{source.revision}" if source.revision else f"local-dir:{Path(name)}"
         with loading(name):
-            strides = timm.create_model(place, features_only=True).feature_info.reduction()
+            whole: Any = timm.create_model(place, features_only=True)
+            strides = whole.feature_info.reduction()
             if 8 not in strides:
                 raise ValueError("it has no features at stride 8, as a ResNet has")
-            self.body = timm.create_model(
+            self.body: Any = timm.create_model(
                 place, pretrained=True, features_only=True, out_indices=[strides.index(8)]
             )
         self.channels: int = self.body.feature_info.channels()[0]

@@ -105,13 +105,13 @@ class OnnxInpainter:
             for fixed, side in zip(self._picture.shape[2:], mask.shape, strict=True)
         )
         both = np.dstack([picture / 255, mask]).astype(np.float32)
-        both = cv2.resize(both, (width, height), interpolation=cv2.INTER_AREA).transpose(2, 0, 1)
-        hole = (both[None, 3:] > 0).astype(np.float32)
-        feed = {self._picture.name: both[None, :3] * (1 - hole), self._mask.name: hole}
+        planes = cv2.resize(both, (width, height), interpolation=cv2.INTER_AREA).transpose(2, 0, 1)
+        hole = (planes[None, 3:] > 0).astype(np.float32)
+        feed = {self._picture.name: planes[None, :3] * (1 - hole), self._mask.name: hole}
         output = self._session.run(None, feed)[0].reshape(3, height, width).astype(np.float32)
         if not np.isfinite(output).all():
             raise InputError(f"inpainter {self.name}: its output is not finite")
-        return cv2.resize(output.transpose(1, 2, 0), mask.shape[::-1])
+        return np.asarray(cv2.resize(output.transpose(1, 2, 0), mask.shape[::-1]))
 
     def fill(self, pictures: Sequence[Pixels], masks: Sequence[Mask]) -> list[Pixels]:
         """Each picture, filled."""

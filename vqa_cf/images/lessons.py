@@ -95,7 +95,7 @@ class Lessons(Dataset[Tensor]):
 
     def __getitem__(self, index: int) -> Tensor:
         rng = np.random.default_rng([self.seed, self.on_surfaces, index])
-        photo = self.photos[rng.integers(len(self.photos))]
+        photo = self.photos[int(rng.integers(len(self.photos)))]
         picture = np.asarray(open_picture(photo.path))
         shape = picture.shape
         if self.on_surfaces:

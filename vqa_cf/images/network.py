@@ -126,7 +126,7 @@ class Generator(nn.Module):
         for block in self.decoder:
             h = block(h, steering)
         said = F.interpolate(self.head(self.enlarge(h)), scale_factor=2.0, mode="bilinear")
-        c, v = said.contiguous().split([3, 6], 1)
+        c, v = said.contiguous().tensor_split([3], 1)
         logits = F.pad(log_w, (0, 0, 0, 0, 0, 1)) + 2 * v  # the draft weighs as much as the rest
         x_hat = 0.2 * c + blend(torch.cat([g, draft[:, None]], 1), logits)
         return torch.where(holes > 0, x_hat, pictures), self.pupil(s)

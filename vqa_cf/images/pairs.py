@@ -114,7 +114,7 @@ class Pair:
     minus: Removal
 
 
-_TRIES, _AREA_RATIO = 60, 1.1
+_TRIES, _AREA_RATIO = 400, 1.1
 
 
 class Pairing:

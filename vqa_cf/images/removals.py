@@ -43,7 +43,9 @@ class Layout:
     def _share(self, n: int, mask: Mask) -> float:
         """How much of an object a mask covers."""
         own = self._pixels[n]
-        return np.count_nonzero(own & mask[self.boxes[n].at]) / max(np.count_nonzero(own), 1)
+        return int(np.count_nonzero(own & mask[self.boxes[n].at])) / (
+            int(np.count_nonzero(own)) or 1
+        )
 
     def covered(self, indices: Collection[int]) -> Mask:
         """The pixels of some objects."""

@@ -29,7 +29,7 @@ def hole_features(removal: Removal, shape: Shape) -> Floats:
     largest = max(removal.holes, key=lambda hole: hole.area)
     cut_out = removal.area / sum(hole.area for hole in removal.holes)
     sizes = [removal.area / (shape[0] * shape[1]), removal.pieces, len(removal.holes), cut_out]
-    return np.r_[sizes, largest.width / largest.height, whereabouts(removal.holes, shape)]
+    return np.hstack([sizes, largest.width / largest.height, whereabouts(removal.holes, shape)])
 
 
 def pixel_features(picture: Pixels) -> Floats:
@@ -40,7 +40,7 @@ def pixel_features(picture: Pixels) -> Floats:
     by_part = sharpness.reshape(4, 6, 4, 6)
     spread = np.quantile(sharpness, [0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.75, 0.95])
     colours = np.r_[small.mean((0, 1)), small.std((0, 1))]
-    return np.r_[by_part.mean((1, 3)).ravel(), by_part.min((1, 3)).ravel(), spread, colours]
+    return np.hstack([by_part.mean((1, 3)).ravel(), by_part.min((1, 3)).ravel(), spread, colours])
 
 
 # %% ../../nbs/images/49_telltales.ipynb #0acea156

@@ -1,0 +1,311 @@
+import json
+import shutil
+
+import numpy as np
+import onnx
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+import vqa_cf
+from vqa_cf import InputError, Region
+from vqa_cf.apps import counterfactuals
+from vqa_cf.data.pictures import open_picture
+from vqa_cf.images.holes import Box, blocks, largest_inside, mask_of
+from vqa_cf.images.inpainters import OnnxInpainter, Telea, remove
+from vqa_cf.images.pairs import Pair, Pairing
+from vqa_cf.images.relevance import Relevance
+from vqa_cf.images.removals import Layout
+
+CUP, BOOK = {"label": "cup", "box": [10, 10, 30, 30]}, {"label": "book", "box": [60, 30, 85, 50]}
+
+
+def pixels(path):
+    return np.asarray(open_picture(path))
+
+
+def rows_of(path):
+    return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
+
+
+def ask(id="1", **fields):
+    usual = {"image": "desk.png", "question": "What colour is the cup?", "answers": ["red"]}
+    return {"id": id, **usual, "objects": [CUP, BOOK]} | fields
+
+
+@pytest.fixture
+def desk(tmp_path):
+    picture = np.full((67, 101, 3), 128, np.uint8)
+    picture[8:32, 8:32], picture[30:50, 60:85] = (255, 0, 0), (0, 0, 255)  # the cup has a fringe
+    (tmp_path / "images").mkdir()
+    Image.fromarray(picture).save(tmp_path / "images" / "desk.png")
+    return tmp_path / "images" / "desk.png"
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
+
+
+def test_the_command_writes_a_folder_that_loads_again(cli, desk, write_lines, out):
+    data = write_lines([ask(mine=[1, None])])
+    result = cli("inpaint", data, "--out", out, "--fast")
+    assert result.code == 0 and "1 of 1 items" in result.out
+    again = vqa_cf.load(out / "dataset.jsonl")
+    (item,) = again
+    assert again.pictures_of(item)[0].samefile(desk) and item.mine == [1, None]
+    assert (item.relevant_objects, item.removed_plus, item.removed_minus) == ([0], [1], [0])
+
+    for name, holes, gone, kept in (
+        (item.image_minus, item.holes_minus, 0, 2),
+        (item.image_plus, item.holes_plus, 2, 0),
+    ):
+        new, outside = pixels(out / name), ~mask_of((Box(*h) for h in holes), (67, 101))
+        assert (new[outside] == pixels(desk)[outside]).all()
+        assert new[..., gone].max() < 140 and new[..., kept].max() == 255
+    assert sorted(path.name for path in out.iterdir()) == [
+        *("counterfactuals", "dataset.jsonl", "inpaint.json"),
+        *("report.html", "run.json", "skipped.jsonl"),
+    ]
+
+
+def test_items_that_cannot_have_a_pair_are_reported(desk, write_lines, out):
+    twin = {"label": "jug", "box": [12, 12, 32, 32]}
+    reasons = {
+        "no relevant object": {"question": "Is it raining?"},
+        "no irrelevant object": {"question": "Is the cup on the book?"},
+        "it has no boxes": {"objects": None},
+        "it has no picture": {"image": None},
+        "its picture was not found": {"image": "gone.png"},
+        "it has several pictures": {"image": ["desk.png", "gone.png"]},
+        "removing the relevant objects would erase another": {"objects": [CUP, twin, BOOK]},
+        "a relevant object has no box inside the picture": {"objects": [{"label": "cup"}, BOOK]},
+    }
+    data = write_lines([ask(why, image_plus="old.png", **how) for why, how in reasons.items()])
+    report = vqa_cf.inpaint(data, out, fast=True)
+    assert report.skipped == {why: why for why in reasons}
+    assert {
+        row["source_id"]: row["reason"] for row in rows_of(out / "skipped.jsonl")
+    } == report.skipped
+    assert [item.image_plus for item in report.dataset] == [None] * len(reasons)
+    assert list(report.to_frame()["reason"]) == list(reasons) and not list(out.rglob("*.png"))
+
+
+def test_odd_ids_modes_and_text(desk, write_lines, out):
+    modes = ("L", "RGBA", "P", "1")
+    for mode in modes:
+        open_picture(desk).convert(mode).save(desk.with_name(f"{mode}.png"))
+    question = "<script>alert(1)</script> the cup?"
+    book = BOOK | {"label": "<img src=x>"}
+    items = [
+        ask(f"../{mode}:*", image=[f"{mode}.png"], question=question, objects=[CUP, book])
+        for mode in modes
+    ]
+    report = vqa_cf.inpaint(write_lines(items), out, fast=True, match=False)
+    assert [pixels(out / item.image_minus).shape for item in report.dataset] == [(67, 101, 3)] * 4
+    page = (out / "report.html").read_text(encoding="utf-8")
+    assert "<script" not in page and "<img src=x" not in page and "&lt;img src=x" in page
+
+
+def test_questions_about_one_object_share_pictures(desk, write_lines, out):
+    items = [ask("a"), ask("b", question="Is the cup full?"), ask("c", question="Whose book?")]
+    a, b, c = vqa_cf.inpaint(write_lines(items), out, fast=True).dataset
+    assert a.image_minus == b.image_minus != c.image_minus and c.removed_minus == [1]
+
+
+def test_a_neighbour_keeps_every_pixel(desk, write_lines, out):
+    saucer = {"label": "saucer", "polygon": [[28, 20], [45, 20], [45, 40], [28, 40]]}
+    data = write_lines([ask(objects=[CUP, BOOK, saucer])])
+    (item,) = vqa_cf.inpaint(data, out, fast=True, match=False, inpainter="occlusion").dataset
+    new = pixels(out / item.image_minus)
+    assert (new[20:41, 28:46] == pixels(desk)[20:41, 28:46]).all() and (new[:20] == 128).all()
+
+
+@pytest.mark.parametrize("keep", [3, 120], ids=["no picture", "cut short"])
+def test_a_broken_picture_is_named_and_never_replaced(cli, desk, write_lines, out, keep):
+    desk.with_name("bad.png").write_bytes(desk.read_bytes()[:keep])
+    command = (
+        "inpaint",
+        write_lines([ask("ok"), ask("x", image="bad.png")]),
+        "--out",
+        out,
+        "--fast",
+    )
+    refused = cli(*command)
+    assert refused.code == 2 and "item 'x'" in refused.err and "bad.png" in refused.err
+    assert not out.exists()
+    went_on = cli(*command, "--skip-bad")
+    assert went_on.code == 0 and "bad.png" in went_on.err
+    assert [row["id"] for row in rows_of(out / "dataset.jsonl")] == ["ok"]
+    assert [row["image"] for row in rows_of(out / "skipped.jsonl")] == ["bad.png"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "flags", "message"),
+    [
+        ({}, ["--inpainter", "lama"], "choose from opencv, occlusion"),
+        ({}, ["--inpainter", "gone.onnx"], "no such file"),
+        ({}, ["--inpainter", "."], "pretrained.safetensors: no such file"),
+        ({}, ["--inpainter", ".", "--passes", "1,-4"], "1 to 256 blocks"),
+        ({}, ["--passes", "1,4"], "only when the inpainter is a folder"),
+        ({}, ["--device", "abacus"], "not available"),
+        ({"objects": None}, [], "give --objects"),
+        ({"image": "gone.png"}, [], "see --images"),
+        ({"objects": [CUP | {"box": [0.1, 0.1, 0.4, 0.5]}]}, [], "boxes in pixels"),
+    ],
+)
+def test_mistakes(cli, desk, write_lines, out, fields, flags, message):
+    result = cli("inpaint", write_lines([ask(**fields)]), "--out", out, "--fast", *flags)
+    assert result.code == 2 and message in result.err and not out.exists()
+
+
+class Tiring(Telea):
+    def __init__(self, calls):
+        self.calls, self.painted = calls, 0
+
+    def fill(self, pictures, masks):
+        if not self.calls:
+            raise KeyboardInterrupt
+        self.calls, self.painted = self.calls - 1, self.painted + len(pictures)
+        return super().fill(pictures, masks)
+
+
+def test_a_stopped_job_resumes(tmp_path, out, monkeypatch):
+    monkeypatch.setattr(counterfactuals, "_BATCH", 2)
+    scenes = vqa_cf.generate_scenes(3, questions=1).save(tmp_path / "scenes")
+    with pytest.raises(KeyboardInterrupt):
+        vqa_cf.inpaint(scenes, out, fast=True, inpainter=Tiring(1))
+    assert not (out / "dataset.jsonl").exists()
+    with pytest.raises(InputError, match="unfinished job with other settings"):
+        vqa_cf.inpaint(scenes, out, fast=True, inpainter="occlusion")
+    vqa_cf.inpaint(scenes, out, fast=True, inpainter=(rest := Tiring(9)))
+    assert rest.painted == 4
+
+    vqa_cf.inpaint(scenes, tmp_path / "once", fast=True)
+    for path in (path for path in out.rglob("*") if path.is_file()):
+        assert path.read_bytes() == (tmp_path / "once" / path.relative_to(out)).read_bytes()
+    old = set(out.rglob("*.png"))
+    vqa_cf.inpaint(scenes, out, fast=True, inpainter="occlusion")
+    assert len(new := set(out.rglob("*.png"))) == 6 and not new & old
+    with pytest.raises(InputError, match="is an input"):
+        vqa_cf.inpaint(out / "dataset.jsonl", out, fast=True)
+
+
+def test_the_detector_looks_only_where_boxes_are_missing(desk, write_lines, out):
+    class Fixed:
+        name = "fixed"
+
+        def detect(self, paths):
+            assert [path.name for path in paths] == ["bare.png"]
+            return [[Region(**BOOK), Region(**CUP)]]
+
+    class Unrelated:
+        name = "unrelated"
+
+        def encode(self, texts):
+            return np.eye(len(texts))
+
+    shutil.copy(desk, desk.with_name("bare.png"))
+    data = write_lines([ask("boxed"), ask("bare", image="bare.png", objects=None)])
+    boxed, bare = vqa_cf.inpaint(data, out, detector=Fixed(), text_model=Unrelated()).dataset
+    assert (boxed.removed_minus, bare.removed_minus, bare.objects[1].label) == ([0], [1], "cup")
+
+
+def test_the_report_catches_holes_that_give_the_pair_away(tmp_path):
+    scenes = vqa_cf.generate_scenes(25, questions=1).save(tmp_path / "scenes")
+    paper = vqa_cf.inpaint(scenes, tmp_path / "a", fast=True, match=False, inpainter="occlusion")
+    assert paper.probes["holes"].alone.accuracy > 95 and "learn the holes" in str(paper)
+    matched = vqa_cf.inpaint(scenes, tmp_path / "b", fast=True, inpainter="occlusion")
+    assert matched.probes["holes"].alone.low < 50 and not matched.skipped
+
+
+@pytest.mark.parametrize(("size", "scale"), [("32,48", 255), ("H,W", 1)])
+def test_onnx_exports_of_either_kind(tmp_path, size, scale):
+    graph = f"""<ir_version: 8, opset_import: ["" : 17]>
+    g (float[1,1,{size}] mask, float[1,3,{size}] image) => (float[1,3,{size}] output) {{
+        scale = Constant<value_float = {scale}.0>()
+        brightest = GlobalMaxPool(image)
+        paint = Mul(mask, brightest)
+        whole = Add(image, paint)
+        output = Mul(whole, scale)
+    }}"""
+    onnx.save(onnx.parser.parse_model(graph), tmp_path / "lama.onnx")
+    picture, mask = (
+        np.full((45, 77, 3), (200, 9, 90), np.uint8),
+        mask_of([Box(5, 5, 40, 30)], (45, 77)),
+    )
+    assert (remove(OnnxInpainter(tmp_path / "lama.onnx"), [picture], [mask])[0] == picture).all()
+
+
+def test_an_inpainter_that_resizes_is_refused():
+    class Shrinking(Telea):
+        def fill(self, pictures, masks):
+            return [picture[1:] for picture in pictures]
+
+    with pytest.raises(InputError, match="a uint8 picture like each input"):
+        remove(Shrinking(), [np.zeros((4, 4, 3), np.uint8)], [np.eye(4, dtype=bool)])
+
+
+boxes = st.builds(
+    lambda x, y, w, h: Box(x, y, x + w, y + h),
+    *(st.integers(0, 110), st.integers(0, 80), st.integers(1, 30), st.integers(1, 30)),
+)
+
+
+@given(boxes, st.integers(1, 40))
+def test_blocks_tile_their_box(box, count):
+    parts = blocks(box, count)
+    assert len(parts) == count and sum(part.area for part in parts) == box.area
+    assert (mask_of(parts, (120, 150)) == mask_of([box], (120, 150))).all()
+
+
+@given(st.integers(0, 10**6))
+def test_largest_inside_agrees_with_trying_every_box(seed):
+    mask = np.random.default_rng(seed).random((5, 6)) < 0.75
+    every = (Box(x, y, x + w + 1, y + h + 1) for x, y, w, h in np.ndindex(6, 5, 6, 5))
+    best = max((mask[box.at].size for box in every if mask[box.at].all()), default=0)
+    assert largest_inside(mask).area == best and mask[largest_inside(mask).at].all()
+
+
+def test_every_pair_keeps_its_promises():
+    rng, made = np.random.default_rng(0), 0
+    for trial in range(150):
+        corners = rng.integers(0, [110, 80], (6, 2))
+        ends = corners + rng.integers(1, 30, (6, 2))
+        layout = Layout(
+            [Region(label="x", box=b) for b in np.c_[corners, ends].tolist()], (90, 120)
+        )
+        relevant, match = tuple(range(1 + trial % 3)), bool(trial % 2)
+        pair = Pairing(match).choose(layout, Relevance(relevant, (3, 4)))
+        if not isinstance(pair, Pair):
+            continue
+        made, plus, minus = made + 1, layout.mask(pair.plus), layout.mask(pair.minus)
+        assert not (plus & layout.covered(relevant)).any()
+        assert pair.minus.removed == relevant and set() < set(pair.plus.removed) <= {3, 4}
+        for removal, mask in ((pair.plus, plus), (pair.minus, minus)):
+            for n, box in enumerate(layout.boxes):
+                lost = mask[box.at].mean()
+                assert lost >= 0.8 if n in removal.removed else lost <= 0.25
+        if match:
+            assert len(pair.plus.holes) == len(pair.minus.holes)
+            assert 1 / 1.1 <= plus.sum() / minus.sum() <= 1.1
+    assert made > 60
+
+
+def test_real_photos_with_polygons_and_gaps(public_data, out):
+    data = vqa_cf.load(public_data / "aokvqa" / "aokvqa_v1p0_val.json")
+    some = vqa_cf.Dataset(data.items[:250], data.images)
+    report = vqa_cf.inpaint(some, out, fast=True, inpainter="occlusion", match=False)
+    assert "its picture was not found" in report.skipped.values()
+    assert len(report.dataset) == 250 > len(report.skipped)
+
+
+@pytest.mark.slow
+def test_the_default_models_on_a_photo_without_boxes(public_data, write_lines, out):
+    folder = public_data / "vqa_changed_priors" / "images"
+    data = vqa_cf.load(
+        write_lines([{"id": 1, "image": "49.webp", "question": "Is that a pony?"}]), images=folder
+    )
+    (item,) = vqa_cf.inpaint(data, out).dataset
+    assert {item.objects[n].label for n in item.relevant_objects} == {"horse"}

@@ -1,0 +1,155 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import timm
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+import vqa_cf
+from vqa_cf import InputError
+from vqa_cf.apps.train_inpainter import load_spl
+from vqa_cf.images import learning
+from vqa_cf.images.holes import Box, mask_of
+from vqa_cf.images.inpainters import hole_psnr, remove
+from vqa_cf.images.network import Architecture, Generator
+from vqa_cf.images.passes import Spl
+
+TINY = Architecture(32, 8, (2,), 2, 8, 1, 1, 4)
+NETWORKS = ("pretrained.safetensors", "finetuned.safetensors")
+
+
+@pytest.fixture(autouse=True)
+def tiny_preset(monkeypatch):
+    recipe = replace(learning.PRESETS["small"], sizes=TINY, batch=2, adversarial_from=0.2)
+    monkeypatch.setitem(learning.PRESETS, "small", recipe)
+
+
+@pytest.fixture
+def few(tmp_path):
+    return vqa_cf.generate_scenes(3, questions=1).save(tmp_path / "scenes")
+
+
+@pytest.fixture
+def teacher(tmp_path):
+    model = timm.create_model("test_resnet")
+    timm.models.save_for_hf(model, tmp_path / "teacher", safe_serialization=True)
+    return str(tmp_path / "teacher")
+
+
+def test_train_on_a_folder_and_inpaint_with_it(cli, few, tmp_path):
+    Image.new("L", (7, 3)).save(few.images / "speck.JPG")
+    (few.images / "notes.txt").write_text("not a photo")
+    net, out = tmp_path / "net", tmp_path / "out"
+    trained = cli("train-inpainter", few.images, "--out", net, "--steps", 10, "--fast")
+    assert trained.code == 0 and "Trained on 4 photos" in trained.out
+    assert json.loads((net / "run.json").read_text())["settings"]["steps"] == 10
+    used = cli(
+        "inpaint", few.sources[0], "--out", out, "--fast", "--inpainter", net, "--passes", "1,3,9"
+    )
+    assert used.code == 0 and "3 of 3 items" in used.out
+    assert json.loads((out / "run.json").read_text())["models"]["inpainting"].endswith("[1, 3, 9]")
+
+
+@pytest.mark.parametrize("stop", [4, 8], ids=["in pre-training", "in fine-tuning"])
+def test_a_stopped_run_ends_with_the_same_weights(few, teacher, tmp_path, monkeypatch, stop):
+    def train(name, **changes):
+        settings = {"steps": 6, "finetune_steps": 4, "teacher": teacher} | changes
+        vqa_cf.train_inpainter(few, tmp_path / name, **settings)
+        return [(tmp_path / name / file).read_bytes() for file in NETWORKS]
+
+    whole, step, calls = train("whole"), learning._Contest.step, []
+
+    def tiring(*arguments):
+        calls.append(None)
+        if len(calls) == stop + 1:
+            raise KeyboardInterrupt
+        return step(*arguments)
+
+    monkeypatch.setattr(learning, "_SAVE_EVERY", 0)
+    monkeypatch.setattr(learning._Contest, "step", tiring)
+    with pytest.raises(KeyboardInterrupt):
+        train("parts")
+    with pytest.raises(InputError, match="training stopped at step"):
+        load_spl(tmp_path / "parts", [1], "cpu")
+    with pytest.raises(InputError, match=r"other settings or data \(teacher\)"):
+        train("parts", fast=True)
+    assert train("parts") == whole and len(calls) == 6 + 4 + 1
+
+
+def test_each_loss_changes_the_weights(few, teacher, tmp_path, monkeypatch):
+    def weights(name):
+        vqa_cf.train_inpainter(few, tmp_path / name, steps=4, teacher=teacher)
+        return load_spl(tmp_path / name, [], "cpu").pretrained
+
+    usual = weights("usual")
+    monkeypatch.setitem(
+        learning.PRESETS, "small", replace(learning.PRESETS["small"], adversarial=0)
+    )
+    assert not weights("no contest").head.weight.equal(usual.head.weight)
+    torch.manual_seed(0)  # only the teacher's loss reaches the pupil
+    fresh = Generator(TINY, usual.pupil.out_channels).pupil.weight
+    assert 0 < (fresh - usual.pupil.weight).abs().max() < 0.02
+
+
+def test_other_photos_are_noticed_and_test_pictures_are_not_used(few, tmp_path):
+    data = vqa_cf.Dataset([*few.items[:2], few[2].replace(split="test")], few.images)
+    first = vqa_cf.train_inpainter(data, tmp_path / "net", steps=1, fast=True)
+    Image.new("RGB", (50, 50)).save(data.pictures_of(data[2])[0])
+    assert vqa_cf.train_inpainter(data, tmp_path / "net", steps=1, fast=True) == first
+    Image.new("RGB", (50, 50)).save(data.pictures_of(data[0])[0])
+    with pytest.raises(InputError, match=r"\(photos\)"):
+        vqa_cf.train_inpainter(data, tmp_path / "net", steps=1, fast=True)
+
+
+def test_a_run_that_diverges_stops(few, tmp_path, monkeypatch):
+    monkeypatch.setitem(learning.PRESETS, "small", replace(learning.PRESETS["small"], rate=1e30))
+    with pytest.raises(InputError, match="diverged"):
+        vqa_cf.train_inpainter(few, tmp_path / "net", steps=6, fast=True)
+    assert not (tmp_path / "net").exists()
+
+
+def test_mistakes(cli, few, tmp_path):
+    def error(data, *flags):
+        result = cli("train-inpainter", data, "--out", tmp_path / "net", "--fast", *flags)
+        assert result.code == 2 and not (tmp_path / "net").exists()
+        return result.err
+
+    (tmp_path / "empty").mkdir()
+    assert "no photos here" in error(tmp_path / "empty")
+    assert "no such file" in error(tmp_path / "gone")
+    assert "no such folder" in error(few.images, "--photos", tmp_path / "gone")
+    assert "choose from small, paper" in error(few.images, "--preset", "huge")
+    assert "1 or more" in error(few.images, "--steps", 0)
+    assert "see --images" in error(few.sources[0], "--images", tmp_path / "empty")
+    picture = next(few.images.iterdir())
+    picture.write_bytes(picture.read_bytes()[:200])
+    assert picture.name in error(few.images)
+
+
+@given(st.integers(1, 150), st.integers(1, 150), st.integers(0, 999), st.sampled_from([1, 3, 7]))
+def test_any_size_and_any_mask(height, width, seed, count):
+    rng, net = np.random.default_rng(seed), Generator(TINY, 0)
+    mask = (rng.random((3, 3)) < rng.random()).repeat(50, 0).repeat(50, 1)[:height, :width]
+    picture = np.full((height, width, 3), 200, np.uint8)
+    (result,) = remove(Spl(net, net, [count]), [picture], [mask])
+    assert result.shape == picture.shape and (mask.all() or np.abs(result - 200.0).max() <= 2)
+
+
+def test_a_block_on_a_gradient_beats_a_flat_fill(few, tmp_path):
+    vqa_cf.train_inpainter(few, tmp_path / "net", steps=5, fast=True)
+    ramp = np.tile(np.arange(200, dtype=np.uint8)[None, :, None], (120, 1, 3))
+    mask = mask_of([Box(60, 30, 140, 90)], ramp.shape)
+    (result,) = remove(load_spl(tmp_path / "net", [1, 4, 16], "cpu"), [ramp], [mask])
+    assert hole_psnr(result, ramp, mask) > hole_psnr(np.full_like(ramp, 100), ramp, mask) + 6
+
+
+@pytest.mark.slow
+def test_the_papers_size_takes_a_step(few, tmp_path, monkeypatch):
+    monkeypatch.setitem(learning.PRESETS, "paper", replace(learning.PRESETS["paper"], batch=1))
+    vqa_cf.train_inpainter(few, tmp_path / "net", preset="paper", steps=1)
+    net = load_spl(tmp_path / "net", [1], "cpu").finetuned
+    assert net.sizes.size == 256 and net.head.weight.abs().max() > 0
