@@ -1,7 +1,7 @@
 """How well holes are filled, and how fast: photos, generated scenes, and the tri-pass loop.
 
 PHOTOS is a folder, or a file of questions; of a file, only those pictures of --split are used that
-no training item has. Times are process CPU time, so run this with OMP_NUM_THREADS=1.
+no earlier split has. Times are process CPU time, so run this with OMP_NUM_THREADS=1.
 
 Usage: python benchmarks/inpaint_quality.py photos INPAINTER PHOTOS [--split test] [--count 200]
        python benchmarks/inpaint_quality.py speed INPAINTER PHOTOS [--split test] [--count 200]
@@ -100,7 +100,7 @@ def held_out(path: Path, split: str) -> list[Path]:
     if path.is_dir():
         return sorted(path.iterdir())
     data = vqa_cf.load(path)
-    seen = {item.image for item in data if item.split == "train"}
+    seen = {item.image for item in data if item.split in {"train", "val"} - {split}}
     own = (item for item in data if item.split == split and item.image not in seen)
     return sorted({path for item in own for path in data.pictures_of(item)})
 
