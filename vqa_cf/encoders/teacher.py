@@ -19,6 +19,7 @@ from .sources import find_model, loading
 class Teacher(nn.Module):
     """A timm network up to its features at stride 8; it never trains."""
 
+    body: Any
     mean: Tensor
     std: Tensor
 
@@ -34,7 +35,7 @@ class Teacher(nn.Module):
             strides = whole.feature_info.reduction()
             if 8 not in strides:
                 raise ValueError("it has no features at stride 8, as a ResNet has")
-            self.body: Any = timm.create_model(
+            self.body = timm.create_model(
                 place, pretrained=True, features_only=True, out_indices=[strides.index(8)]
             )
         self.channels: int = self.body.feature_info.channels()[0]
