@@ -305,7 +305,11 @@ def test_real_photos_with_polygons_and_gaps(public_data, out):
 def test_the_default_models_on_a_photo_without_boxes(public_data, write_lines, out):
     folder = public_data / "vqa_changed_priors" / "images"
     data = vqa_cf.load(
-        write_lines([{"id": 1, "image": "49.webp", "question": "Is that a pony?"}]), images=folder
+        write_lines([{"id": 1, "image": "49.webp", "question": "Are the horses brown?"}]),
+        images=folder,
     )
     (item,) = vqa_cf.inpaint(data, out).dataset
     assert {item.objects[n].label for n in item.relevant_objects} == {"horse"}
+    couch = Region(label="couch", box=(0, 0, 9, 9))
+    soft = vqa_cf.Dataset([item.replace(question="Is the sofa new?", objects=[couch])], folder)
+    assert vqa_cf.inpaint(soft, out).dataset[0].relevant_objects == [0]
