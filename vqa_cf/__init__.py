@@ -14,7 +14,9 @@ __all__ = [
     "demo",
     "dry_run",
     "generate_scenes",
+    "inpaint",
     "load",
+    "train_inpainter",
 ]
 
 # %% ../nbs/apps/87_package.ipynb #3df10d2c
@@ -25,7 +27,9 @@ if TYPE_CHECKING:
     from vqa_cf.apps.debias import debias as debias
     from vqa_cf.apps.demo import demo as demo
     from vqa_cf.apps.dry_run import dry_run as dry_run
+    from vqa_cf.apps.inpaint import inpaint as inpaint
     from vqa_cf.apps.llm import LLM as LLM
+    from vqa_cf.apps.train_inpainter import train_inpainter as train_inpainter
     from vqa_cf.apps.verbs import audit as audit
     from vqa_cf.data.datasets import Dataset as Dataset
     from vqa_cf.data.files import InputError as InputError
@@ -46,7 +50,9 @@ _HOMES = {
     "demo": "apps.demo",
     "dry_run": "apps.dry_run",
     "generate_scenes": "data.scenes",
+    "inpaint": "apps.inpaint",
     "load": "data.loading",
+    "train_inpainter": "apps.train_inpainter",
 }
 _all_ = [
     "Dataset",
@@ -59,7 +65,9 @@ _all_ = [
     "demo",
     "dry_run",
     "generate_scenes",
+    "inpaint",
     "load",
+    "train_inpainter",
 ]
 
 

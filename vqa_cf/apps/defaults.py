@@ -19,6 +19,11 @@ __all__ = [
     "LLM_TIMEOUT",
     "LLM_MAX_TOKENS",
     "LLM_TRIES",
+    "DETECTOR",
+    "TEACHER",
+    "INPAINTER",
+    "INPAINTER_PRESET",
+    "PASSES",
 ]
 
 # %% ../../nbs/apps/80a_defaults.ipynb #5606c332
@@ -35,3 +40,10 @@ REGIONS = 4
 MAX_PHOTOS = 300  # enough for an interval of about ±5 points
 
 LLM_CONCURRENCY, LLM_TIMEOUT, LLM_MAX_TOKENS, LLM_TRIES = 8, 120.0, 512, 3
+
+# %% ../../nbs/apps/80a_defaults.ipynb #1dab331d
+DETECTOR = "facebook/detr-resnet-50"
+TEACHER = "timm/resnet18.a1_in1k"
+INPAINTER = "opencv"
+INPAINTER_PRESET = "small"
+PASSES = (1,)  # blocks in each pass of SPL_f; Wang et al. use 1, 4, 16
