@@ -313,3 +313,32 @@ def test_the_default_models_on_a_photo_without_boxes(public_data, write_lines, o
     couch = Region(label="couch", box=(0, 0, 9, 9))
     soft = vqa_cf.Dataset([item.replace(question="Is the sofa new?", objects=[couch])], folder)
     assert vqa_cf.inpaint(soft, out).dataset[0].relevant_objects == [0]
+
+
+def test_a_small_set_gets_pairs_even_where_holes_cannot_match(tmp_path):
+    Image.new("RGB", (160, 120), "grey").save(tmp_path / "a.png")
+    objects = [
+        {"label": "dog", "box": [10, 10, 90, 100]},
+        {"label": "kite", "box": [120, 80, 140, 100]},
+    ]
+    item = vqa_cf.Item(id="0", image="a.png", question="Is the dog wet?", objects=objects)
+    few, many = (
+        vqa_cf.inpaint(
+            vqa_cf.Dataset([item.replace(id=n) for n in range(count)], tmp_path),
+            tmp_path / str(count),
+            fast=True,
+        )
+        for count in (2, 50)
+    )
+    assert [(i.removed_minus, i.removed_plus) for i in few.dataset] == [([0], [1])] * 2
+    assert len(many.skipped) == 50 and "--no-match" in str(many)
+
+
+def test_later_steps_still_find_the_counterfactual_pictures(cli, scenes, tmp_path):
+    vqa_cf.inpaint(scenes, tmp_path / "painted", fast=True)
+    painted = tmp_path / "painted/dataset.jsonl"
+    vqa_cf.debias(painted, tmp_path / "deep/repaired", strategy="groups", fast=True)
+    assert cli("convert", painted, tmp_path / "copy.jsonl").code == 0
+    for path in (tmp_path / "deep/repaired/dataset.jsonl", tmp_path / "copy.jsonl"):
+        names = [name for i in vqa_cf.load(path) for name in (i.image_plus, i.image_minus)]
+        assert names and all((path.parent / name).is_file() for name in names)

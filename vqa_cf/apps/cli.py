@@ -221,7 +221,7 @@ def _convert(
     dataset = flags.load(
         data, format, images, objects, captions, annotations, columns, label_base, skip_bad
     )
-    write(dataset, out, to)
+    write(dataset.seen_from(out.parent, dataset), out, to)
     typer.echo(f"Wrote {len(dataset):,} items to {out}")
 
 

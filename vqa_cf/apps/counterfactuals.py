@@ -25,6 +25,7 @@ from ..images.inpainters import Inpainter, remove
 from ..images.pairs import Pair, Pairing
 from ..images.relevance import Relevance
 from ..images.removals import Layout, Removal
+from ..shortcuts.groups import FEWEST_ITEMS
 
 
 # %% ../../nbs/apps/83ca_counterfactuals.ipynb #4c8522e9
@@ -49,7 +50,9 @@ def choose_pairs(
     match: bool,
 ) -> Iterator[Pair | str]:
     """Each item's pair, or why it has none."""
-    pairing, chosen = Pairing(match), dict[tuple[str, Relevance], Pair | str]()
+    # So few pairs cannot teach a model the look of their holes.
+    pairing = Pairing(match, lenient=len(items) < FEWEST_ITEMS)
+    chosen = dict[tuple[str, Relevance], Pair | str]()
     layout, laid_out = Layout([], (1, 1)), ""
     for item, own in zip(tqdm(items, "Choosing regions", delay=2), relevance, strict=True):
         original, objects = originals[item.id], item.objects or []

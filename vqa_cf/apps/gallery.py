@@ -6,7 +6,6 @@
 __all__ = ["tinted", "InpaintReport"]
 
 # %% ../../nbs/apps/83c_gallery.ipynb #bbe8a0a4
-import io
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
@@ -19,10 +18,10 @@ import pandas as pd
 from PIL import Image
 
 from .outputs import FORMAT_VERSION
-from .pages import _templates, data_url
+from .pages import _templates
 from ..data.datasets import Dataset
 from ..data.items import Item
-from ..data.pictures import open_picture
+from ..data.pictures import open_picture, thumbnail_url
 from ..images.holes import Pixels
 from ..images.pairs import Pair
 from ..images.removals import Layout
@@ -45,12 +44,6 @@ def tinted(picture: Pixels, item: Item, pair: Pair) -> Pixels:
         mask = layout.mask(removal)
         shown[mask] = 0.4 * shown[mask] + 0.6 * np.array(colour)
     return shown
-
-
-def _thumbnail(picture: Image.Image) -> str:
-    picture.thumbnail((320, 320))
-    picture.save(jpeg := io.BytesIO(), "JPEG", quality=82)
-    return data_url("jpeg", jpeg.getvalue())
 
 
 # %% ../../nbs/apps/83c_gallery.ipynb #67e341e6
@@ -116,7 +109,10 @@ class InpaintReport:
 
     def __str__(self) -> str:
         reasons = (f"- {count:,} skipped: {reason}" for reason, count in self._reasons().items())
-        return "\n".join([self._headline(), self._verdict()[1], *reasons])
+        lines = [self._headline(), self._verdict()[1], *reasons]
+        if any("holes" in reason for reason in self._reasons()):
+            lines.append("--no-match gives more pairs, but their holes may give them away.")
+        return "\n".join(lines)
 
     def to_frame(self) -> pd.DataFrame:
         """One row for each item, with the reason where it has no pictures."""
@@ -143,7 +139,7 @@ class InpaintReport:
             Counter((item.objects or [])[n].label for n in removal.removed)
             for removal in (pair.plus, pair.minus)
         )
-        pictures = map(_thumbnail, [original, masks, *self._pictures(item)])
+        pictures = (thumbnail_url(p, 320) for p in [original, masks, *self._pictures(item)])
         return {"item": item, "pictures": list(pictures), "plus": plus, "minus": minus}
 
     def _repr_html_(self) -> str:

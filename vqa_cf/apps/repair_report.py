@@ -181,9 +181,10 @@ class RepairReport:
             for item in self.before.dataset
             if item.id in reasons
         )
+        kept = self.before.dataset.seen_from(Path(folder), self.dataset)
         files = repair_files(self._refinement is not None)
         with staged(Path(folder), files, self.before.dataset, self.run) as stage:
-            self.dataset.write(stage / "dataset.jsonl")
+            kept.write(stage / "dataset.jsonl")
             write_rows(dropped, stage / "dropped.jsonl")
             write_csv(doubtful_options(self.dataset), stage / "options.csv")
             write_json({"format_version": FORMAT_VERSION, **self.to_dict()}, stage / "repair.json")
@@ -194,5 +195,5 @@ class RepairReport:
                 write_csv(self._refinement.table, stage / "llm.csv")
             (stage / "report.html").write_text(page, encoding="utf-8")
         if to is not None:  # last, so that a format that refuses the items costs nothing else
-            write(self.dataset, Path(folder) / file_name(to), to)
+            write(kept, Path(folder) / file_name(to), to)
         return Path(folder) / "report.html"

@@ -83,6 +83,24 @@ class Dataset:
         """Those of an item's pictures that are on disk."""
         return [path for name in item.image_names if (path := self._files.get(name))]
 
+    def counterfactual(self, name: str | None) -> Path | None:
+        """The file that an `image_plus` or `image_minus` names, if it is on disk."""
+        path = self.sources[0].parent / name if name and self.sources else None
+        return path if path and os.path.isfile(path) else None
+
+    def seen_from(self, folder: Path, items: Iterable[Item]) -> "Dataset":
+        """Items derived from these, with I+ and I− named as a file in `folder` must name them."""
+
+        def moved(item: Item) -> Item:
+            names = {
+                field: Path(os.path.relpath(path.resolve(), folder.resolve())).as_posix()
+                for field in ("image_plus", "image_minus")
+                if (path := self.counterfactual(getattr(item, field)))
+            }
+            return item.replace(**names) if names else item
+
+        return Dataset(map(moved, items), self.images, sources=self.sources, format=self.format)
+
     def check_pictures(self) -> None:
         """Refuse files that are not pictures, before any long work starts."""
         for name, path in self._files.items():

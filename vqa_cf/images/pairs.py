@@ -120,7 +120,12 @@ _TRIES, _AREA_RATIO = 400, 1.1
 class Pairing:
     """Chooses the pairs of one data set, in turn."""
 
-    def __init__(self, match: bool) -> None:  # False to remove objects as the paper does
+    def __init__(
+        self,
+        match: bool,  # False to remove objects as the paper does
+        lenient: bool = False,  # do that too, where no match is found
+    ) -> None:
+        self._lenient = lenient
         self._match, self._w, self._n = match, np.zeros(5), 0
 
     def choose(self, layout: Layout, relevance: Relevance) -> Pair | str:
@@ -136,7 +141,9 @@ class Pairing:
         if not (minus := layout.removal([layout.holes[n] for n in relevant], relevant)):
             return "removing the relevant objects would erase another"
         if self._match:
-            return self._matched(layout, relevance)
+            matched = self._matched(layout, relevance)
+            if isinstance(matched, Pair) or not self._lenient:
+                return matched
         apart = [n for n in spare if layout.removal([layout.holes[n]], spare, relevant)]
         plus = layout.removal([layout.holes[n] for n in apart], apart, relevant)
         return Pair(plus, minus) if plus else "removing an irrelevant object would erase another"
