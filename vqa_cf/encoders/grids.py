@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ..data.files import file_hash
+from ..data.files import InputError, file_hash, read_document
 from ..data.pictures import open_picture
 from .cache import Vectors, cached_vectors
 from .sources import find_model, loading, pick_device
@@ -37,6 +37,9 @@ def _shares(boxes: Vectors, side: int) -> Vectors:  # (regions, side²)
 
 
 # %% ../../nbs/encoders/15_grids.ipynb #030a69ee
+_LARGEST = 1024
+
+
 class GridEncoder:
     """A vision transformer that gives a unit vector for each of `grid_boxes`, behind the cache."""
 
@@ -47,9 +50,27 @@ class GridEncoder:
         cells: int = 4,  # of the grid, a side
         device: str = "auto",
     ) -> None:
+        if not 1 <= size <= _LARGEST or cells < 1:
+            raise InputError(
+                f"need a size from 1 to {_LARGEST} pixels and 1 or more cells; got {size} and {cells}"
+            )
         self._source, self._size, self._device = find_model(name), size, device
-        self.boxes = grid_boxes(cells)
+        self._cells, self.boxes = cells, grid_boxes(cells)
         self.name = f"{self._source.fingerprint}:{size}px:{cells}x{cells}"
+
+    @cached_property
+    def aligned(self) -> bool:
+        """Whether the regions share a space with the same model's texts."""
+        from huggingface_hub import hf_hub_download
+
+        name, revision = self._source.name, self._source.revision
+        with loading(name):
+            path = (
+                hf_hub_download(name, "config.json", revision=revision)
+                if revision
+                else f"{name}/config.json"
+            )
+            return bool(read_document(Path(path)).get("model_type") == "siglip")
 
     @cached_property
     def _parts(self) -> tuple[Any, Any]:
@@ -64,6 +85,10 @@ class GridEncoder:
             if not hasattr(tower.config, "patch_size"):
                 raise ValueError("it is not a vision transformer such as SigLIP or DINOv2")
             processor = AutoImageProcessor.from_pretrained(name, revision=revision)
+        if self._size < (least := tower.config.patch_size * self._cells):
+            raise InputError(
+                f"{name}: a size of {self._size} pixels leaves a cell less than one patch; use {least} or more"
+            )
         return tower.to(pick_device(self._device)).eval(), processor
 
     def _compute(self, paths: list[Path]) -> Vectors:
@@ -89,7 +114,5 @@ class GridEncoder:
         """The regions of each picture."""
         contents = [file_hash(path) for path in paths]
         inputs = dict(zip(contents, paths, strict=True))
-        flat = cached_vectors(
-            f"grid:{self.name}", contents, inputs, self._compute, 8, "Encoding regions"
-        )
+        flat = cached_vectors(f"grid:{self.name}", contents, inputs, self._compute, 8)
         return flat.reshape(len(paths), len(self.boxes), -1)

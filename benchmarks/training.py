@@ -1,0 +1,132 @@
+"""Train methods on one data set with several seeds, and print a table of their scores.
+
+    python benchmarks/training.py DATA plain two-stage "two-stage lam=2 start=4" --log runs.jsonl
+
+DATA is a file of open-ended questions, or `scenes` for planted priors. A run is a method and any
+settings of `vqa_cf.train`. Its result is what that verb gives, but runs share the plain epochs that
+they have in common. Test is scored only with --test, so that settings can be chosen without it.
+"""
+
+import argparse
+import json
+import shutil
+import sys
+import time
+from dataclasses import asdict, replace
+from functools import cache, cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pandas as pd
+
+import vqa_cf
+from vqa_cf.apps.defaults import IMAGE_MODEL
+from vqa_cf.data.planted_priors import planted_priors
+from vqa_cf.evaluation.protocol import Study
+from vqa_cf.evaluation.scores import graded, summarise
+from vqa_cf.training.recipes import make_recipe
+from vqa_cf.training.senses import Senses, Sources
+from vqa_cf.training.splits import divide
+
+
+def recipe_of(run, seed):
+    method, *settings = run.split()
+    pairs = (setting.split("=") for setting in settings)
+    return make_recipe(
+        method, seed=seed, **{k: v if v.isalpha() else json.loads(v) for k, v in pairs}
+    )
+
+
+class Runs:
+    def __init__(self, data, folder):
+        self.folder = folder
+        scenes = data == "scenes"
+        dataset = planted_priors(2000).save(folder) if scenes else vqa_cf.load(data)
+        self.senses = Senses(Sources(image_model=None if scenes else IMAGE_MODEL), dataset)
+        self.splits = divide(dataset.items)
+        self.study = Study(self.splits, self.senses, "small")
+        self.stage_one = cache(self.stage_one)
+
+    def stage_one(self, backbone, loss, epochs, seed):
+        """A run whose stage two never starts, with a checkpoint from each epoch."""
+        recipe = make_recipe("two-stage", backbone, loss=loss, epochs=epochs, seed=seed)
+        model = self.study.untrained(replace(recipe, start=epochs + 1))
+        folder, history = self.folder / f"{backbone}-{loss}-{epochs}-{seed}", []
+        for epoch in self.study.run(model, checkpoint=folder / "last"):
+            shutil.copy(folder / "last", folder / str(epoch.number))
+            history.append(epoch)
+        return model, history, folder
+
+    def train(self, recipe):
+        model = self.study.untrained(recipe)
+        if recipe.method not in ("plain", "minus-prior", "inverted-prior", "two-stage", "ssl"):
+            return model, list(self.study.run(model))
+        plain, history, folder = self.stage_one(
+            recipe.backbone, recipe.loss, recipe.epochs, recipe.seed
+        )
+        curve, method = [epoch.val for epoch in history], model.learner.method
+        shared = sum(method.begin_epoch(curve[:n], len(curve)) == 1 for n in range(len(curve)))
+        if shared == len(curve):
+            model.learner.model.load_state_dict(plain.learner.model.state_dict())
+            return model, history
+        fork = shutil.copy(folder / str(shared), folder / "fork") if shared else None
+        return model, list(self.study.run(model, checkpoint=fork))
+
+    @cached_property
+    def test(self):
+        study = self.study
+        return self.senses.examples(self.splits.test, study.vocabulary, study.sizes.region)
+
+    def result(self, run, seed, test):
+        began = time.process_time()
+        model, history = self.train(recipe_of(run, seed))
+        row = {"run": run, "seed": seed, "seconds": time.process_time() - began}
+        row["start"] = next((epoch.number for epoch in history if epoch.stage == 2), None)
+        row["curve"] = [round(epoch.val, 1) for epoch in history]
+        for name, examples in {"val": self.study.val, "test": test and self.test}.items():
+            if examples:
+                score = summarise(graded(examples.items, model.learner.answer(examples)))
+                row[name] = asdict(replace(score, by_question_type={}))
+        return row
+
+
+def table(rows, test):
+    def figures(row):
+        found = {"val": row["val"]["accuracy"], "val, balanced": row["val"]["balanced"]}
+        split = "test" if test else "val"
+        found[split] = row[split]["accuracy"]
+        return found | {f"{split}, {k}": v for k, v in row[split]["by_answer_type"].items()}
+
+    runs = pd.DataFrame(map(figures, rows)).groupby([row["run"] for row in rows], sort=False)
+    means = runs.mean().map("{:.1f}".format)
+    for column in {"val", "test"} & set(means):
+        means[column] += runs[column].std().map(" ± {:.1f}".format).replace(" ± nan", "")
+    means["seeds"] = runs.size().astype(str)
+    lines = [["run", *means], ["---"] * (1 + means.shape[1]), *means.itertuples()]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data")
+    parser.add_argument("runs", nargs="+")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--test", action="store_true", help="score the test split too")
+    parser.add_argument("--log", type=Path, help="results are added here, and not run again")
+    options = parser.parse_args()
+    logged = options.log.read_text().splitlines() if options.log and options.log.exists() else []
+    done = {(r["run"], r["seed"]): r for r in map(json.loads, logged) if "test" in r or not options.test}
+    with TemporaryDirectory() as folder:
+        runs = cache(lambda: Runs(options.data, Path(folder)))
+        for key in ((run, seed) for run in options.runs for seed in options.seeds):
+            if key not in done:
+                row = done[key] = runs().result(*key, options.test)
+                print(key, f"{row['seconds']:.0f} s", row["start"], row["curve"], file=sys.stderr)
+                if options.log:
+                    with options.log.open("a") as log:
+                        print(json.dumps(row), file=log)
+    print(table([done[run, seed] for run in options.runs for seed in options.seeds], options.test))
+
+
+if __name__ == "__main__":
+    main()
