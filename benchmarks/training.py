@@ -115,7 +115,9 @@ def main():
     parser.add_argument("--log", type=Path, help="results are added here, and not run again")
     options = parser.parse_args()
     logged = options.log.read_text().splitlines() if options.log and options.log.exists() else []
-    done = {(r["run"], r["seed"]): r for r in map(json.loads, logged) if "test" in r or not options.test}
+    done = {
+        (r["run"], r["seed"]): r for r in map(json.loads, logged) if "test" in r or not options.test
+    }
     with TemporaryDirectory() as folder:
         runs = cache(lambda: Runs(options.data, Path(folder)))
         for key in ((run, seed) for run in options.runs for seed in options.seeds):

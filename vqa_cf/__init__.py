@@ -11,8 +11,12 @@ __all__ = [
     "audit",
     "debias",
     "demo",
+    "evalset",
+    "evaluate",
     "generate_scenes",
     "load",
+    "score",
+    "train",
 ]
 
 # %% ../nbs/apps/87_package.ipynb #3df10d2c
@@ -22,6 +26,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from vqa_cf.apps.debias import debias as debias
     from vqa_cf.apps.demo import demo as demo
+    from vqa_cf.apps.evalset import evalset as evalset
+    from vqa_cf.apps.evaluate import evaluate as evaluate
+    from vqa_cf.apps.score import score as score
+    from vqa_cf.apps.train import train as train
     from vqa_cf.apps.verbs import audit as audit
     from vqa_cf.data.datasets import Dataset as Dataset
     from vqa_cf.data.files import InputError as InputError
@@ -39,8 +47,12 @@ _HOMES = {
     "audit": "apps.verbs",
     "debias": "apps.debias",
     "demo": "apps.demo",
+    "evalset": "apps.evalset",
+    "evaluate": "apps.evaluate",
     "generate_scenes": "data.scenes",
     "load": "data.loading",
+    "score": "apps.score",
+    "train": "apps.train",
 }
 _all_ = [
     "Dataset",
@@ -50,8 +62,12 @@ _all_ = [
     "audit",
     "debias",
     "demo",
+    "evalset",
+    "evaluate",
     "generate_scenes",
     "load",
+    "score",
+    "train",
 ]
 
 

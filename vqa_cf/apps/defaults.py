@@ -15,6 +15,9 @@ __all__ = [
     "MATCHING_CONFIDENCE",
     "REGIONS",
     "MAX_PHOTOS",
+    "TOKEN_MODEL",
+    "METHODS",
+    "EVALSETS",
 ]
 
 # %% ../../nbs/apps/80a_defaults.ipynb #5606c332
@@ -29,3 +32,11 @@ MIN_CONFIDENCE = 0.995
 MATCHING_CONFIDENCE = 0.5  # its small pools have too few answers that are surer than this
 REGIONS = 4
 MAX_PHOTOS = 300  # enough for an interval of about ±5 points
+
+# %% ../../nbs/apps/80a_defaults.ipynb #85dbdee7
+TOKEN_MODEL = "google-bert/bert-base-uncased"
+METHODS = (  # the first is the default
+    *("two-stage", "plain", "question-only", "rubi", "lmh", "css", "css-cl", "ssl"),
+    *("minus-prior", "inverted-prior"),
+)
+EVALSETS = ("changed-priors",)

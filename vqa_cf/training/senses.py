@@ -6,6 +6,7 @@
 __all__ = ["Sources", "Senses"]
 
 # %% ../../nbs/training/61a_senses.ipynb #06c8c8a4
+import hashlib
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,7 +19,7 @@ import torch
 from tqdm.auto import tqdm
 
 from ..data.datasets import Dataset
-from ..data.files import InputError
+from ..data.files import InputError, file_hash
 from ..data.items import Item
 from ..data.region_features import ImageRegions
 from ..encoders.cache import Vectors
@@ -127,6 +128,16 @@ class Senses:
 
     def _names(self, items: Sequence[Item]) -> list[str]:
         return list(dict.fromkeys(picture_of(item) for item in items if self.sees(item)))
+
+    def digest(self, items: Sequence[Item]) -> str:
+        """A hash of the pictures of these items, or of each one's first stored region."""
+        total = hashlib.sha256()
+        for place in (self._where[name] for name in self._names(items)):
+            stored = self.sources.stored
+            total.update(
+                self._features[place].features[0].tobytes() if stored else file_hash(place).encode()
+            )
+        return total.hexdigest()
 
     def _raw(self, names: Sequence[str]) -> Iterator[Vectors]:
         with tqdm(total=len(names), desc="Pictures", delay=2, mininterval=1) as bar:
