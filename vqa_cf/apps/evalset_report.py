@@ -9,7 +9,7 @@ __all__ = ["EVALSET_FILES", "ChangedPriorsReport"]
 from collections import Counter
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import pandas as pd
 
@@ -63,7 +63,7 @@ class ChangedPriorsReport:
         )
 
     def _repr_html_(self) -> str:
-        plot = data_url("svg+xml", svg_of(plot_types, self.changed))
+        plot = data_url("svg+xml", svg_of(plot_types, cast(Any, self.changed)))
         template = _templates.get_template("evalset.html")
         return template.render(lines=str(self).splitlines(), plot=plot, run=self.run)
 

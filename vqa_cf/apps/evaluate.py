@@ -98,7 +98,7 @@ def evaluate(
         {"question_id": int(i.id) if numbered else i.id, "answer": said[i.id]} for i in asked
     ]
     notes.append(
-        f"The predictions are for {len(asked):,} items: {', '.join(sorted({*map(split_of, asked)}))}."
+        f"Predictions for {len(asked):,} items: {', '.join(sorted({*map(split_of, asked)}))}."
     )
     tables = {name: graded(part, [said[i.id] for i in part]) for name, part in splits.items()}
     settings = asdict(trained.recipe) | {"split": split, "device": device}

@@ -49,7 +49,8 @@ def picture_notes(splits: Mapping[str, Sequence[Item]], senses: Senses) -> list[
     for name, items in splits.items():
         if missing := [item for item in items if not senses.sees(item)]:
             notes.append(
-                f"{len(missing):,} of {len(items):,} items in {name} have no picture, such as {missing[0].id!r}."
+                f"{len(missing):,} of {len(items):,} items in {name} have no picture, "
+                f"such as {missing[0].id!r}."
             )
     if notes:
         notes.append("Such items are not trained on, and are answered from the question alone.")

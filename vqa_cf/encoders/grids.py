@@ -52,7 +52,7 @@ class GridEncoder:
     ) -> None:
         if not 1 <= size <= _LARGEST or cells < 1:
             raise InputError(
-                f"need a size from 1 to {_LARGEST} pixels and 1 or more cells; got {size} and {cells}"
+                f"need a size of 1 to {_LARGEST} pixels and 1 or more cells; got {size}, {cells}"
             )
         self._source, self._size, self._device = find_model(name), size, device
         self._cells, self.boxes = cells, grid_boxes(cells)
@@ -87,7 +87,7 @@ class GridEncoder:
             processor = AutoImageProcessor.from_pretrained(name, revision=revision)
         if self._size < (least := tower.config.patch_size * self._cells):
             raise InputError(
-                f"{name}: a size of {self._size} pixels leaves a cell less than one patch; use {least} or more"
+                f"{name}: at {self._size} pixels a cell is under one patch; use {least} or more"
             )
         return tower.to(pick_device(self._device)).eval(), processor
 

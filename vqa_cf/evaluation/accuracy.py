@@ -15,7 +15,8 @@ _MARKS = ';/[]"{}()=+\\_-><@`,?!'
 _NUMBERS = "zero one two three four five six seven eight nine ten"
 _DIGITS = {"none": "0"} | {word: str(n) for n, word in enumerate(_NUMBERS.split())}
 _STEMS = {
-    "n't": "ai are ca could did does do had has have is might must need ought sha should was were wo would",
+    "n't": "ai are ca could did does do had has have is might must "
+    "need ought sha should was were wo would",
     "n't've": "could had might should would",
     "'ve": "could might must not should they we what where who would you",
     "'d": "he how it someone something there they where who you",

@@ -55,7 +55,7 @@ _OWN_LAM = {"lmh": 0.36, "css-cl": 2.0, "minus-prior": 1.0, "inverted-prior": 2.
 
 @dataclass(frozen=True)
 class Recipe:
-    """Every choice of a run, with the defaults filled in; None where the method has no use for it."""
+    """Every choice of a run; None where the method has no use for it."""
 
     method: str
     backbone: str

@@ -66,9 +66,7 @@ def divide(items: Sequence[Item]) -> Splits:
     val = [item for item in items if item.answers and split_of(item) == "val"]
     test, notes = [item for item in items if split_of(item) == "test"], []
     if unused := len(items) - len(train) - len(val) - len(test):
-        notes.append(
-            f"{unused:,} items have no answers, or a split other than train, val and test, and were left out."
-        )
+        notes.append(f"{unused:,} items were left out: no answers, or not in train, val or test.")
     if named == {"val"}:
         train, val = val, []
     if not train:
@@ -76,9 +74,7 @@ def divide(items: Sequence[Item]) -> Splits:
         raise InputError(f"field 'split': no item with answers is in 'train'; found {found}")
     if named in ({"all"}, {"val"}):
         train, test = hold_out(train)
-        notes.append(
-            "The set has no splits of its own, so test is a tenth of its pictures, with unchanged priors."
-        )
+        notes.append("With no splits given, test is a tenth of the pictures, with the same priors.")
     if not val:
         train, val = hold_out(train)
         notes.append("A tenth of the training pictures was held out as val.")

@@ -1,0 +1,120 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import vqa_cf
+from vqa_cf import Item
+from vqa_cf.evaluation.accuracy import normalise, vqa_accuracy
+from vqa_cf.evaluation.changed_priors import change_priors
+from vqa_cf.training.vocabulary import references
+
+
+@pytest.mark.parametrize(
+    ("answer", "normal"),
+    [
+        ("red, white-blue", "red white blue"),
+        ("t-shirt - red", "tshirt red"),
+        ("1,000 t-shirts", "1000 tshirts"),
+        ("u.s. 3.5", "us 3.5"),
+        ("x" + "." * 34, "x.."),
+        ("couldnt've oclock", "couldn't've o'clock"),
+        ("couldntve its lets shes ive", "couldntve its lets shes ive"),
+        ("somebody'd", "somebodyd"),
+        ("None of the Ten", "0 of 10"),
+    ],
+)
+def test_the_official_quirks(answer, normal):
+    assert normalise(answer) == normal
+
+
+@given(st.lists(st.sampled_from(["cat", "dog", "2", "red car"]), min_size=1, max_size=12))
+def test_training_targets_are_the_official_scores(answers):
+    targets = references([Item(id="1", question="?", answers=answers)])
+    official = [vqa_accuracy(text, answers) for text in targets.texts]
+    assert targets.scores.toarray()[0] == pytest.approx(official)
+
+
+@pytest.fixture
+def quiz(write_lines):
+    def row(id, answers, **more):
+        return {"id": id, "question": "What?", "answers": answers, "split": "test"} | more
+
+    return write_lines(
+        [
+            row(1, ["1,000"] * 2 + ["x"] * 8, answer_type="number"),
+            row("2", ["t shirt"] * 9 + ["top"], answer_type="other"),
+            row("3", None),
+            row("4", ["2"], split="val"),
+        ]
+    )
+
+
+SAID = [{"question_id": "1", "answer": "1000"}, {"question_id": 2, "answer": "T-shirt."}]
+
+
+def test_score_prints_json(cli, quiz, tmp_path):
+    (path := tmp_path / "said.json").write_text(json.dumps(SAID))
+    first, second = cli("score", path, quiz), cli("score", path, quiz)
+    result = json.loads(first.out)
+    assert first.out == second.out and "1 items have no answers" in first.err
+    assert result["accuracy"] == pytest.approx(80) and result["items"] == 2
+    assert result["by_answer_type"] == pytest.approx({"number": 60, "other": 100})
+    both = [*SAID, {"question_id": 4, "answer": 2}]
+    assert vqa_cf.score(both, quiz).items == 3
+    assert vqa_cf.score(both, quiz, split="val").accuracy == 100
+
+
+@pytest.mark.parametrize(
+    ("said", "message"),
+    [
+        (SAID[:1], "1 of 2 items have no prediction, such as '2'"),
+        ([*SAID, {"question_id": 1, "answer": "x"}], "entry 3, field 'question_id': '1' is rep"),
+        ([*SAID, {"question_id": 9, "answer": "x"}], "'9' is not in the data set"),
+        ([{"question_id": 1, "answer": None}], "entry 1, field 'answer': expected text"),
+        ([{"id": 1, "answer": "x"}], "field 'question_id': expected text or a whole number; it"),
+        ({"1": "x"}, "expected a JSON list"),
+        (["x"], "entry 1: expected a JSON object"),
+        ([], "the list is empty"),
+    ],
+)
+def test_bad_predictions_are_refused(cli, quiz, tmp_path, said, message):
+    (path := tmp_path / "said.json").write_text(json.dumps(said))
+    result = cli("score", path, quiz)
+    assert result.code == 2 and message in result.err and not result.out
+
+
+def test_real_annotations(public_data):
+    dataset = vqa_cf.load(public_data / "vqa2/questions.json")
+    said = [{"question_id": int(item.id), "answer": "yes"} for item in dataset]
+    by_count = [0, 30, 60, 90] + [100] * 7
+    expected = sum(by_count[item.answers.count("yes")] for item in dataset) / len(dataset)
+    assert vqa_cf.score(said, dataset).accuracy == pytest.approx(expected, abs=0.05)
+
+
+@given(st.integers(0, 1000))
+def test_changed_priors_keep_every_item_and_part_the_photos(seed):
+    items = [
+        Item(
+            id=str(n), image=str(n // 3), question="Is it?", answers=["yes" if n % 5 < 3 else "no"]
+        )
+        for n in range(120)
+    ]
+    changed = change_priors(items, seed)
+    assert [(i.id, i.answers) for i in changed.items] == [(i.id, i.answers) for i in items]
+    photos = {s: {i.image for i in changed.items if i.split == s} for s in ("train", "val")}
+    assert photos["val"] and not photos["train"] & photos["val"]
+    assert changed.distance > 60
+
+
+def test_evalset_repeats_and_lists_what_it_drops(cli, scenes, write_lines, tmp_path):
+    rows = [item.to_record() | {"note": "kept"} for item in scenes]
+    data = write_lines([*rows, {"id": "x", "question": "Why?"}])
+    for name in "ab":
+        assert cli("evalset", "changed-priors", data, "--out", tmp_path / name).code == 0
+    first, second = ((tmp_path / name / "dataset.jsonl").read_text() for name in "ab")
+    assert first == second and first.count('"note": "kept"') == len(rows)
+    assert json.loads((tmp_path / "a/dropped.jsonl").read_text())["source_id"] == "x"
+    again = cli("evalset", "changed-priors", tmp_path / "a/dataset.jsonl", "--out", tmp_path / "a")
+    assert again.code == 2 and "would be overwritten" in again.err

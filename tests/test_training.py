@@ -1,0 +1,289 @@
+import base64
+import json
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from safetensors.torch import load_file
+
+import vqa_cf
+from vqa_cf.apps import defaults
+from vqa_cf.data.planted_priors import planted_priors
+from vqa_cf.evaluation.protocol import Study, load_trained
+from vqa_cf.training.senses import Senses
+
+QUICK = {"fast": True, "epochs": 2}
+FLAGS = ("--fast", "--epochs", 2)
+
+
+@pytest.fixture(scope="module")
+def planted(tmp_path_factory):
+    return planted_priors(24).save(tmp_path_factory.mktemp("planted"))
+
+
+@pytest.fixture(scope="module")
+def model(planted, tmp_path_factory):
+    vqa_cf.train(planted, folder := tmp_path_factory.mktemp("model"), **QUICK)
+    return folder
+
+
+def edited(dataset, change):
+    return vqa_cf.Dataset([change(item) for item in dataset], dataset.images)
+
+
+def read(path):
+    return json.loads(path.read_text())
+
+
+def weights(folder):
+    return (folder / "model.safetensors").read_bytes()
+
+
+def test_train_evaluate_and_score_agree_on_a_set_without_val(cli, scenes, write_lines, tmp_path):
+    data = write_lines([i.to_record() for i in scenes if i.split != "val"], "scenes/q.jsonl")
+    out, again = tmp_path / "model", tmp_path / "again"
+    result = cli("train", data, "--method", "two-stage", "--out", out, "--fast")
+    assert result.code == 0 and "held out as val" in result.out and "Epoch 1 of" in result.err
+    assert cli("evaluate", out, data, "--out", again).code == 0
+    trained, evaluated = read(out / "metrics.json"), read(again / "metrics.json")
+    assert trained["stage_two_start"] > 1
+    assert (trained["val"], trained["test"]) == (evaluated["val"], evaluated["test"])
+    scored = json.loads(cli("score", again / "predictions.json", data).out)
+    assert scored["accuracy"] == trained["test"]["accuracy"]
+    assert read(out / "run.json")["settings"]["ratios"] == [1, 0.7, 1, 1]
+
+
+@pytest.mark.parametrize("method", defaults.METHODS)
+def test_every_method_reloads_to_the_same_answers(planted, tmp_path, method, monkeypatch):
+    monkeypatch.setattr("vqa_cf.apps.train.write_report", lambda report, folder: None)
+    monkeypatch.setattr("vqa_cf.apps.train.MODEL_FILES", ())
+    trained = vqa_cf.train(planted, tmp_path, method=method, backbone="san", **QUICK)
+    assert vqa_cf.evaluate(tmp_path, planted).tables["val"].equals(trained.tables["val"])
+
+
+@pytest.mark.parametrize("answers", [["zebra"], None])
+def test_test_labels_choose_nothing(planted, model, tmp_path, answers):
+    other = edited(planted, lambda i: i.replace(answers=answers) if i.split == "test" else i)
+    report = vqa_cf.train(other, tmp_path, **QUICK)
+    assert weights(tmp_path) == weights(model)
+    assert report.metrics["test"]["accuracy"] == (0 if answers else None)
+    assert vqa_cf.evaluate(model, other).predictions == vqa_cf.evaluate(model, planted).predictions
+
+
+def test_an_interrupted_run_resumes_to_the_same_bytes(planted, tmp_path, monkeypatch):
+    options, validate, calls = {"fast": True, "epochs": 4, "start": 2}, Study.validate, []
+
+    def stopping(study, learner):
+        calls.append(1)
+        if len(calls) == 3:
+            raise KeyboardInterrupt
+        return validate(study, learner)
+
+    vqa_cf.train(planted, tmp_path / "whole", **options)
+    monkeypatch.setattr(Study, "validate", stopping)
+    with pytest.raises(KeyboardInterrupt):
+        vqa_cf.train(planted, out := tmp_path / "out", **options)
+    assert [path.name for path in out.iterdir()] == ["progress.safetensors"]
+    with pytest.raises(vqa_cf.InputError, match="differs in lam"):
+        vqa_cf.train(planted, out, lam=0.123, **options)
+    with pytest.raises(vqa_cf.InputError, match="differs in data"):
+        vqa_cf.train(edited(planted, lambda i: i.replace(question="Well?")), out, **options)
+    redrawn = planted_priors(24, seed=1).save(tmp_path / "redrawn").images
+    with pytest.raises(vqa_cf.InputError, match="differs in pictures"):
+        vqa_cf.train(vqa_cf.Dataset(planted, redrawn), out, **options)
+    vqa_cf.train(planted, out, **options)
+    assert len(calls) == 5 and weights(out) == weights(tmp_path / "whole")
+    assert read(out / "metrics.json") == read(tmp_path / "whole/metrics.json")
+
+
+def test_stage_one_is_plain_training_and_seeds_differ(planted):
+    state = torch.get_rng_state()
+    plain = vqa_cf.train(planted, method="plain", **QUICK).history
+    staged = vqa_cf.train(planted, start=2, **QUICK).history
+    assert plain[0] == staged[0] and plain[1].loss != staged[1].loss
+    assert vqa_cf.train(planted, method="plain", seed=1, **QUICK).history != plain
+    assert torch.equal(state, torch.get_rng_state())
+
+
+def test_an_answer_does_not_depend_on_the_batch(planted, model):
+    trained = load_trained(model / "model.safetensors")
+    senses = Senses(trained.sources, planted)
+    together = trained.answer(planted.items, senses)
+    assert [trained.answer([item], senses)[0] for item in planted.items[:8]] == together[:8]
+
+
+def test_a_diverging_run_stops(cli, planted, tmp_path):
+    result = cli("train", planted.sources[0], "--out", tmp_path, *FLAGS, "--lam", 1e39)
+    assert result.code == 2 and "not finite in epoch 2" in result.err
+    assert not (tmp_path / "model.safetensors").exists()
+
+
+def test_missing_pictures_are_counted(planted):
+    some = edited(planted, lambda i: i.replace(image="gone.png") if i.id.endswith("-1") else i)
+    report = vqa_cf.train(some, **QUICK)
+    assert "4 of 12 items in test have no picture" in str(report)
+    assert report.metrics["test"]["items"] == 12
+    blind = vqa_cf.Dataset(planted)
+    assert vqa_cf.train(blind, method="question-only", **QUICK).metrics["test"]["items"] == 12
+
+
+def test_users_text_stays_text(planted):
+    kind = "<script>$\\x$"
+    odd = edited(planted, lambda i: i.replace(question_type=kind, answer_type=kind))
+    page = vqa_cf.train(odd, **QUICK)._repr_html_()
+    assert "<script>" not in page and "&lt;script&gt;" in page
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--method", "best"], "choose from two-stage, plain"),
+        (["--backbone", "vit"], "choose from updn, san"),
+        (["--start", "soon"], "'auto' or an epoch from 1 to 2"),
+        (["--start", "0"], "'auto' or an epoch from 1 to 2"),
+        (["--ratios", "1,1"], "four numbers"),
+        (["--lam", "nan"], "lam must be"),
+        (["--method", "lmh", "--loss", "ce"], "bce only"),
+        (["--method", "plain", "--start", "1"], "no use for --start"),
+        (["--text-model", "bert"], "no pretrained model"),
+        (["--features", "nowhere.tsv"], "no such file"),
+        (["--device", "abacus"], "not available"),
+    ],
+)
+def test_bad_settings_are_refused(cli, planted, tmp_path, flags, message):
+    result = cli("train", planted.sources[0], "--out", tmp_path / "out", *FLAGS, *flags)
+    assert result.code == 2 and message in result.err and not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"answers": None, "choices": ["a", "b"], "answer": 0}, "multiple-choice"),
+        ({"answers": None}, "unlabelled"),
+        ({"image": None}, "--images"),
+        ({"split": "test"}, "no item with answers is in 'train'"),
+        ({"answers": ["yes"]}, "two different answers"),
+        ({"image": "scene-00000.png", "split": None}, "too few items"),
+    ],
+)
+def test_unfit_data_is_refused(planted, change, message):
+    with pytest.raises(vqa_cf.InputError, match=message):
+        vqa_cf.train(edited(planted, lambda item: item.replace(**change)), **QUICK)
+
+
+def test_evaluate_refuses_what_it_cannot_use(cli, planted, model, tmp_path):
+    data, out = planted.sources[0], ("--out", tmp_path / "out")
+    (tmp_path / "model.safetensors").write_bytes(weights(model)[:-9])
+    for arguments, message in [
+        ((tmp_path / "none", data, *out), "no trained model"),
+        ((tmp_path, data, *out), "damaged"),
+        ((model, data, "--out", model), "would be overwritten"),
+        ((model, data, *out, "--split", "dev"), "choose from test, train, val"),
+        ((model, data, *out, "--features", data), "drop --features"),
+    ]:
+        result = cli("evaluate", *arguments)
+        assert result.code == 2 and message in result.err
+
+
+SMALL = {
+    "hidden_size": 16,
+    "intermediate_size": 16,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 2,
+}
+
+
+@pytest.fixture(scope="module")
+def pretrained(tmp_path_factory, planted):
+    folder = tmp_path_factory.mktemp("pretrained")
+    said = sorted({word for item in planted for word in item.question.lower()[:-1].split()})
+    vocab = {
+        word: n for n, word in enumerate(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *said])
+    }
+    tokenizer, text = transformers.BertTokenizer(vocab=vocab), SMALL | {"vocab_size": len(vocab)}
+    tokenizer.save_pretrained(folder / "bert")
+    transformers.BertModel(transformers.BertConfig(**text)).save_pretrained(folder / "bert")
+    vision = SMALL | {"image_size": 160, "patch_size": 40}
+    config = transformers.SiglipConfig(text_config=text, vision_config=vision)
+    transformers.SiglipModel(config).save_pretrained(folder / "siglip")
+    processor = transformers.SiglipProcessor(transformers.SiglipImageProcessor(), tokenizer)
+    processor.save_pretrained(folder / "siglip")
+    return folder
+
+
+def test_siglip_words_are_aligned_with_its_regions(planted, pretrained, tmp_path):
+    out = tmp_path / "model"
+    report = vqa_cf.train(planted, out, image_model=str(pretrained / "siglip"), epochs=2)
+    assert load_file(out / "model.safetensors")["learner.model.alignment.answers"].any()
+    assert vqa_cf.evaluate(out, planted).tables["test"].equals(report.tables["test"])
+
+
+def vqa_cp_files(folder, photos):
+    """VQA-CP's four files, with four questions about each photo in each split."""
+    for split, first in (("train", 100), ("test", 200)):
+        ids = [
+            {"question_id": first + n, "image_id": photo, "coco_split": "train2014"}
+            for n, photo in enumerate(photos * 4)
+        ]
+        questions = [row | {"question": f"What is {'the ' * n}star?"} for n, row in enumerate(ids)]
+        kinds = {"question_type": "what is", "answer_type": "other"}
+        notes = [
+            row | kinds | {"answers": [{"answer": str(n % 2)}] * 10} for n, row in enumerate(ids)
+        ]
+        (folder / f"vqacp_v2_{split}_questions.json").write_text(json.dumps(questions))
+        (folder / f"vqacp_v2_{split}_annotations.json").write_text(json.dumps(notes))
+    return [folder / f"vqacp_v2_{split}_questions.json" for split in ("train", "test")]
+
+
+def feature_file(path, photos, width):
+    def text(*shape):
+        return base64.b64encode(np.random.default_rng(0).random(shape, "f").tobytes()).decode()
+
+    rows = [f"{p}\t9\t9\t{2 + p}\t{text(2 + p, 4)}\t{text(2 + p, width)}\n" for p in photos]
+    path.write_text("".join(rows))
+    return path
+
+
+def run_vqa_cp(cli, folder, photos, features, *flags):
+    train, test = vqa_cp_files(folder, photos)
+    result = cli("train", train, *features, "--out", folder / "model", *flags)
+    assert result.code == 0, result.err
+    assert read(folder / "model/metrics.json")["test"]["accuracy"] is None
+    assert cli("evaluate", folder / "model", test, *features, "--out", folder / "test").code == 0
+    assert read(folder / "test/predictions.json")[0]["question_id"] == 200
+    scored = json.loads(cli("score", folder / "test/predictions.json", test).out)
+    assert scored["accuracy"] == read(folder / "test/metrics.json")["test"]["accuracy"]
+    return test
+
+
+def test_vqa_cp_files_with_ragged_features_and_bert(cli, pretrained, tmp_path):
+    features = ["--features", feature_file(tmp_path / "a.tsv", [1, 2], 8)]
+    features += ["--features", feature_file(tmp_path / "b.tsv", [3], 8)]
+    flags = "--text-model", pretrained / "bert", "--epochs", 2
+    test = run_vqa_cp(cli, tmp_path, [1, 2, 3], features, *flags)
+    narrow = feature_file(tmp_path / "c.tsv", [1, 2, 3], 5)
+    with pytest.raises(vqa_cf.InputError, match="regions of 8 numbers; these have 5"):
+        vqa_cf.evaluate(tmp_path / "model", test, features=narrow)
+
+
+@pytest.mark.slow
+def test_the_paper_preset_on_the_sample_features(cli, public_data, tmp_path):
+    features = "--features", public_data / "bottom_up/obj36.tsv"
+    flags = "--method", "two-stage", "--preset", "paper", "--epochs", 3
+    run_vqa_cp(cli, tmp_path, [132417, 573195, 578174], features, *flags)
+    sizes = load_trained(tmp_path / "model/model.safetensors").sizes
+    assert (sizes.region, sizes.token, sizes.hidden) == (2048, 768, 1280)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backbone", ["updn", "san"])
+def test_two_stage_learns_to_look_at_planted_scenes(tmp_path, backbone):
+    scenes = planted_priors(2000).save(tmp_path)
+    plain, staged = (
+        vqa_cf.train(scenes, method=method, backbone=backbone, fast=True).metrics["test"][
+            "accuracy"
+        ]
+        for method in ("plain", "two-stage")
+    )
+    assert staged > plain + 25

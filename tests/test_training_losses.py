@@ -1,0 +1,129 @@
+"""The losses, against slow transcriptions of their equations."""
+
+import copy
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from vqa_cf.apps import defaults
+from vqa_cf.models.answerers import Batch, random_batch
+from vqa_cf.models.attention import BACKBONES, UpDn
+from vqa_cf.models.backbones import Sizes
+from vqa_cf.training import recipes, two_stage
+from vqa_cf.training.ensembles import LMH, RUBi
+from vqa_cf.training.methods import LOSSES
+from vqa_cf.training.two_stage import TwoStage, shuffle
+
+SIZES = Sizes(region=6, token=6, words=9, answers=5, hidden=8, dropout=0, aligned=True)
+
+
+def one(batch, row):
+    return Batch(*(tensor[row : row + 1] for tensor in batch))
+
+
+def base_loss(name, x, y):
+    if name == "ce":
+        return -(y * (x.exp() / x.exp().sum()).log()).sum()
+    return -(y * x.sigmoid().log() + (1 - y) * (1 - x.sigmoid()).log()).sum()
+
+
+@pytest.mark.parametrize("backbone", BACKBONES)
+@pytest.mark.parametrize("loss", LOSSES)
+def test_two_stage_is_equations_2_to_8(backbone, loss, monkeypatch):
+    torch.manual_seed(0)
+    batch, model = random_batch(), BACKBONES[backbone](SIZES)
+    batch = batch._replace(targets=batch.targets * 0.7 + 0.3 * batch.targets.roll(1, 1).flip(0))
+    model.alignment.answers.normal_()
+    method = TwoStage(LOSSES[loss], lam=1.5, ratios=(1, 0.7, 0.4, 2))
+    method.c_i.data, method.c_q.data = torch.tensor(0.3), torch.tensor(-0.2)
+    drawn = []
+    monkeypatch.setattr(two_stage, "shuffle", lambda keys: drawn.append(shuffle(keys)) or drawn[-1])
+    ours = method(model, batch)
+    other_image, other_question = drawn[0][0].argsort(), drawn[1][0]
+
+    def constant(encoding, c):
+        return tuple(c * torch.ones_like(t) if t.is_floating_point() else t for t in encoding)
+
+    joints = []
+    for i in range(8):
+        assert batch.photos[other_image[i]] != batch.photos[i]
+        assert batch.texts[other_question[i]] != batch.texts[i]
+        image, question = model.encode_image(one(batch, i)), model.encode_question(one(batch, i))
+        joints += [
+            model.fuse(image, question),
+            model.fuse(model.encode_image(one(batch, other_image[i])), question),
+            model.fuse(image, model.encode_question(one(batch, other_question[i]))),
+            model.fuse(constant(image, method.c_i), question),
+            model.fuse(image, constant(question, method.c_q)),
+        ]
+    literal = 0
+    for logits, y in zip(model.classify(torch.cat(joints)).split(5), batch.targets, strict=True):
+        mm_i, mm_q, um_i, um_q = (x.exp()[y.argmax()] / x.exp().sum() for x in logits[1:])
+        mm, um = 1 * mm_i + 0.7 * mm_q, 0.4 * um_i + 2 * um_q  # Eq. 4 and 7
+        literal += (base_loss(loss, logits[0], y) + 1.5 * mm + 1.5 * um) / 8  # Eq. 8
+    torch.testing.assert_close(ours, literal)
+    weights = [*model.parameters(), *method.parameters()]
+    gradients = (torch.autograd.grad(total, weights) for total in (ours, literal))
+    torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-3)
+
+
+def test_rubi_and_lmh_are_their_equations():
+    torch.manual_seed(0)
+    batch, model = random_batch(), UpDn(SIZES).eval()
+    rubi, lmh = RUBi(LOSSES["ce"], 8, 5), LMH(torch.rand(2, 5), SIZES.joint)
+    masked = mixed = 0
+    for item in (one(batch, i) for i in range(8)):
+        x, y, b = model(item)[0], item.targets[0], lmh.prior[item.kinds[0]]
+        m = rubi.branch(model.encode_question(item)[0][0])
+        masked += base_loss("ce", x * m.sigmoid(), y) + base_loss("ce", rubi.head(m), y)
+        g = (1 + lmh.power(model.join(item)[0]).exp()).log()
+        bias = (torch.stack([b, 1 - b]) + lmh.smoothing.sigmoid()) ** g
+        product = torch.stack([x.sigmoid(), 1 - x.sigmoid()]) * bias
+        p, bias = product / product.sum(0), bias / bias.sum(0)
+        mixed -= (y * p[0].log() + (1 - y) * p[1].log()).sum()
+        mixed -= 0.36 * (bias * bias.log()).sum(0).mean()
+    torch.testing.assert_close(rubi(model, batch), masked / 8)
+    torch.testing.assert_close(lmh(model, batch), mixed / 8)
+
+
+def test_each_side_is_encoded_once_and_batch_norm_sees_one_batch():
+    model, calls = UpDn(SIZES), []
+    for name in ("key", "gru", "norm"):
+        getattr(model, name).register_forward_hook(
+            lambda _, inputs, output, name=name: calls.append((name, len(output)))
+        )
+    TwoStage()(model, random_batch())
+    assert [name for name, _ in calls] == ["key", "gru", "norm"] and calls[-1][1] == 5 * 8
+
+
+@given(st.lists(st.integers(0, 3), min_size=1, max_size=20))
+def test_a_shuffle_keeps_every_row_that_can_have_another_key(keys):
+    order, valid = shuffle(tensor := torch.tensor(keys))
+    assert sorted(order.tolist()) == list(range(len(keys)))
+    assert (tensor[order] != tensor)[valid].all()
+    assert valid.sum() == min(len(keys), 2 * (len(keys) - max(map(keys.count, keys))))
+
+
+def test_one_photo_and_one_wording_leave_nothing_to_shuffle():
+    batch, model = random_batch(), UpDn(SIZES)
+    batch = batch._replace(photos=batch.photos * 0, texts=batch.texts * 0)
+    plain = LOSSES["bce"](copy.deepcopy(model)(batch), batch.targets)
+    torch.testing.assert_close(TwoStage(ratios=(1, 1, 0, 0))(model, batch), plain)
+
+
+@pytest.mark.parametrize("method", defaults.METHODS)
+def test_huge_logits_and_an_empty_target_stay_finite(method):
+    torch.manual_seed(0)
+    batch = random_batch()
+    batch.targets[0] = 0
+    learner = recipes.build(recipes.make_recipe(method), SIZES, torch.eye(2, 5), ["(other)", "is"])
+    learner.model.out.bias.data = torch.tensor([1e4, -1e4, 1e4, -1e4, 0])
+    (loss := learner(batch)).backward()
+    assert loss.isfinite()
+    assert all(p.grad.isfinite().all() for p in learner.parameters() if p.grad is not None)
+
+
+def test_the_command_line_lists_every_method():
+    assert defaults.METHODS == recipes.METHODS
