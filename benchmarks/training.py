@@ -29,11 +29,11 @@ from vqa_cf.training.senses import Senses, Sources
 from vqa_cf.training.splits import divide
 
 
-def recipe_of(run, seed):
+def recipe_of(run, seed, items):
     method, *settings = run.split()
     pairs = (setting.split("=") for setting in settings)
     return make_recipe(
-        method, seed=seed, **{k: v if v.isalpha() else json.loads(v) for k, v in pairs}
+        method, seed=seed, items=items, **{k: v if v.isalpha() else json.loads(v) for k, v in pairs}
     )
 
 
@@ -49,7 +49,8 @@ class Runs:
 
     def stage_one(self, backbone, loss, epochs, seed):
         """A run whose stage two never starts, with a checkpoint from each epoch."""
-        recipe = make_recipe("two-stage", backbone, loss=loss, epochs=epochs, seed=seed)
+        run = f"two-stage backbone={backbone} loss={loss} epochs={epochs}"
+        recipe = recipe_of(run, seed, len(self.splits.train))
         model = self.study.untrained(replace(recipe, start=epochs + 1))
         folder, history = self.folder / f"{backbone}-{loss}-{epochs}-{seed}", []
         for epoch in self.study.run(model, checkpoint=folder / "last"):
@@ -79,7 +80,7 @@ class Runs:
 
     def result(self, run, seed, test):
         began = time.process_time()
-        model, history = self.train(recipe_of(run, seed))
+        model, history = self.train(recipe_of(run, seed, len(self.splits.train)))
         row = {"run": run, "seed": seed, "seconds": time.process_time() - began}
         row["start"] = next((epoch.number for epoch in history if epoch.stage == 2), None)
         row["curve"] = [round(epoch.val, 1) for epoch in history]

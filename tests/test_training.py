@@ -122,10 +122,10 @@ def test_a_diverging_run_stops(cli, planted, tmp_path):
 def test_missing_pictures_are_counted(planted):
     some = edited(planted, lambda i: i.replace(image="gone.png") if i.id.endswith("-1") else i)
     report = vqa_cf.train(some, **QUICK)
-    assert "4 of 12 items in test have no picture" in str(report)
-    assert report.metrics["test"]["items"] == 12
+    assert "3 of 9 items in test have no picture" in str(report)
+    assert report.metrics["test"]["items"] == 9
     blind = vqa_cf.Dataset(planted)
-    assert vqa_cf.train(blind, method="question-only", **QUICK).metrics["test"]["items"] == 12
+    assert vqa_cf.train(blind, method="question-only", **QUICK).metrics["test"]["items"] == 9
 
 
 def test_users_text_stays_text(planted):

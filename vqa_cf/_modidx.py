@@ -1176,6 +1176,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                            'vqa_cf/training/methods.py'),
                                          'vqa_cf.training.methods.bce': ('training/methods.html#bce', 'vqa_cf/training/methods.py')},
             'vqa_cf.training.recipes': { 'vqa_cf.training.recipes.Preset': ('training/recipes.html#preset', 'vqa_cf/training/recipes.py'),
+                                         'vqa_cf.training.recipes.Preset.schedule_for': ( 'training/recipes.html#preset.schedule_for',
+                                                                                          'vqa_cf/training/recipes.py'),
                                          'vqa_cf.training.recipes.Recipe': ('training/recipes.html#recipe', 'vqa_cf/training/recipes.py'),
                                          'vqa_cf.training.recipes.Recipe.schedule': ( 'training/recipes.html#recipe.schedule',
                                                                                       'vqa_cf/training/recipes.py'),

@@ -94,13 +94,15 @@ def train(
     device: str = "auto",
 ) -> ModelReport:
     """Train a model on open-ended questions, and score it on val and test."""
-    recipe = make_recipe(method, backbone, preset, loss, epochs, lam, ratios, start, seed)
-    sources, device = (
-        _sources(recipe, bool(features), fast, image_model, text_model),
+    dataset, device = (
+        prepare(data, out, (MODEL, _PROGRESS, *MODEL_FILES), seed),
         pick_device(device),
     )
-    dataset = prepare(data, out, (MODEL, _PROGRESS, *MODEL_FILES), seed)
     splits = divide(dataset.items)
+    recipe = make_recipe(
+        method, backbone, preset, loss, epochs, lam, ratios, start, seed, len(splits.train)
+    )
+    sources = _sources(recipe, bool(features), fast, image_model, text_model)
     senses = Senses(sources, dataset, open_all(features), device)
     notes = list(splits.notes)
     if method != "question-only":

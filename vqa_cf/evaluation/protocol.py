@@ -145,7 +145,7 @@ class Study:
         identity: Mapping[str, Any] | None = None,
     ) -> Iterator[Epoch]:
         """Train, and yield each epoch."""
-        schedule, seed = model.recipe.schedule(len(self.train)), model.recipe.seed
+        schedule, seed = model.recipe.schedule, model.recipe.seed
         return fit(
             model.learner, self.train, self.validate, schedule, seed, device, checkpoint, identity
         )

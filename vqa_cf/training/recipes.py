@@ -8,7 +8,7 @@ __all__ = ["PRESETS", "METHODS", "Preset", "Recipe", "make_recipe", "build"]
 # %% ../../nbs/training/67_recipes.ipynb #113fbb4e
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -35,15 +35,22 @@ class Preset:
     loss: str
     lam: dict[str, float]  # of two-stage, for each loss
     start: int | None
-    steps: int = 1  # the fewest in an epoch: a small set gets smaller batches
+    adapts: bool  # whether a small set gets smaller batches and more epochs
+
+    def schedule_for(self, items: int) -> Schedule:
+        """The schedule for this many training items."""
+        if not self.adapts:
+            return self.schedule
+        epochs = max(self.schedule.epochs, min(30, 120_000 // items))
+        return Schedule(
+            epochs, min(self.schedule.batch_size, max(16, items // 50)), self.schedule.rate
+        )
 
 
 _SSL_LAM = {"bce": 3.0, "ce": 1.2}
 PRESETS = {
-    "small": Preset(
-        128, 128, 0.2, Schedule(10, 128, 2e-3), "bce", {"bce": 1.0, "ce": 0.4}, None, 50
-    ),
-    "paper": Preset(1280, None, 0.5, Schedule(), "bce", _SSL_LAM, 12),
+    "small": Preset(128, 128, 0.2, Schedule(8, 128, 2e-3), "bce", _SSL_LAM, None, adapts=True),
+    "paper": Preset(1280, None, 0.5, Schedule(), "bce", _SSL_LAM, 12, adapts=False),
 }
 METHODS = (
     *("two-stage", "plain", "question-only", "rubi", "lmh", "css", "css-cl", "ssl"),
@@ -62,16 +69,17 @@ class Recipe:
     preset: str
     loss: str
     epochs: int
+    batch_size: int
+    rate: float
     lam: float | None
     ratios: list[float] | None
     start: int | None  # None is automatic, for a method with two stages
     seed: int
 
-    def schedule(self, items: int) -> Schedule:
-        """The schedule for this many training items."""
-        preset = PRESETS[self.preset]
-        size = min(preset.schedule.batch_size, max(16, items // preset.steps))
-        return replace(preset.schedule, epochs=self.epochs, batch_size=size)
+    @property
+    def schedule(self) -> Schedule:
+        """How long and how fast to train."""
+        return Schedule(self.epochs, self.batch_size, self.rate)
 
 
 # %% ../../nbs/training/67_recipes.ipynb #0823f37f
@@ -90,6 +98,7 @@ def make_recipe(
     ratios: Sequence[float] | None = None,
     start: int | str | None = None,  # an epoch, or "auto"
     seed: int = 0,
+    items: int = 10**6,  # to train on
 ) -> Recipe:
     """Check a user's choices, and fill in the rest."""
     _choose("method", method, METHODS)
@@ -105,10 +114,8 @@ def make_recipe(
     for name, value in {"lam": lam, "ratios": ratios, "start": start}.items():
         if value is not None and not uses[name]:
             raise InputError(f"the method {method} has no use for --{name}")
-    epochs, lam = (
-        usual.schedule.epochs if epochs is None else epochs,
-        own_lam if lam is None else lam,
-    )
+    schedule = usual.schedule_for(items)
+    epochs, lam = schedule.epochs if epochs is None else epochs, own_lam if lam is None else lam
     if epochs < 1:
         raise InputError(f"epochs must be 1 or more; got {epochs}")
     if lam is not None and not 0 <= lam < math.inf:
@@ -122,9 +129,8 @@ def make_recipe(
     if start not in (None, "auto") and not (isinstance(start, int) and 1 <= start <= epochs):
         raise InputError(f"start must be 'auto' or an epoch from 1 to {epochs}; got {start!r}")
     first = start if isinstance(start, int) else None
-    return Recipe(
-        method, backbone, preset, loss, epochs, lam, list(ratios) if ratios else None, first, seed
-    )
+    weights, steps = list(ratios) if ratios else None, (epochs, schedule.batch_size, schedule.rate)
+    return Recipe(method, backbone, preset, loss, *steps, lam, weights, first, seed)
 
 
 def _method(recipe: Recipe, sizes: Sizes, prior: Tensor, types: Sequence[str]) -> Method:

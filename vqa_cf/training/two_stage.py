@@ -47,7 +47,7 @@ class Ratios(NamedTuple):
 
 
 def _filled(encoding: Encoding, c: Tensor) -> Encoding:
-    return tuple(c.expand_as(t) if t.is_floating_point() else t for t in encoding)
+    return tuple(c.expand_as(t).contiguous() if t.is_floating_point() else t for t in encoding)
 
 
 def _rows(encoding: Encoding, order: Tensor) -> Encoding:
