@@ -101,7 +101,7 @@ def evaluate(
         f"Predictions for {len(asked):,} items: {', '.join(sorted({*map(split_of, asked)}))}."
     )
     tables = {name: graded(part, [said[i.id] for i in part]) for name, part in splits.items()}
-    settings = asdict(trained.recipe) | {"split": split, "device": device}
+    settings: dict[str, Any] = asdict(trained.recipe) | {"split": split, "device": device}
     models = senses.models | {"trained": file_hash(path)}
     run = describe_run("evaluate", dataset, settings.pop("seed"), settings, models)
     report = ModelReport(tables, run, tuple(notes), predictions=predictions)

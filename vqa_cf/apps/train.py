@@ -112,7 +112,7 @@ def train(
         )
     for note in notes:
         warn(note)
-    settings = asdict(recipe) | {"fast": fast, "device": device}
+    settings: dict[str, Any] = asdict(recipe) | {"fast": fast, "device": device}
     run = describe_run("train", dataset, settings.pop("seed"), settings, senses.models)
     progress = None if out is None else Path(out) / _PROGRESS
     identity = asdict(recipe) | {"models": senses.models, "data": splits.digest}

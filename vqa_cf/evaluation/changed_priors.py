@@ -14,6 +14,7 @@ import pandas as pd
 
 from ..data.files import InputError
 from ..data.items import Item
+from ..shortcuts.options import Ints
 from ..shortcuts.priors import TypePrior, prior_distance, question_types, type_priors
 from ..training.splits import hold_out, require_answers
 from ..training.vocabulary import references
@@ -55,7 +56,9 @@ def change_priors(items: Sequence[Item], seed: int = 0) -> ChangedPriors:
     test = _to_test(pd.Series(kinds), pd.Series(answers.commonest), np.random.default_rng(seed))
     val = {item.id for item in hold_out([items[n] for n in np.flatnonzero(~test)], seed)[1]}
     split = np.where(test, "test", ["val" if item.id in val else "train" for item in items])
-    rows = {name: np.flatnonzero(split == name) for name in ("train", "val", "test")}
+    rows: dict[str, Ints] = {
+        name: np.flatnonzero(split == name) for name in ("train", "val", "test")
+    }
     moved = prior_distance(answers, kinds, rows["train"], rows["test"], seed)
     if moved is None or len(answers.texts) < 2:
         raise InputError("too few items: no type of question has different answers to share out")

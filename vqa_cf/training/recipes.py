@@ -33,7 +33,6 @@ class Preset:
     dropout: float
     schedule: Schedule
     loss: str
-    lam: dict[str, float]  # of two-stage, for each loss
     start: int | None
     adapts: bool  # whether a small set gets smaller batches and more epochs
 
@@ -49,8 +48,8 @@ class Preset:
 
 _SSL_LAM = {"bce": 3.0, "ce": 1.2}
 PRESETS = {
-    "small": Preset(128, 128, 0.2, Schedule(8, 128, 2e-3), "bce", _SSL_LAM, None, adapts=True),
-    "paper": Preset(1280, None, 0.5, Schedule(), "bce", _SSL_LAM, 12, adapts=False),
+    "small": Preset(128, 128, 0.2, Schedule(8, 128, 2e-3), "ce", None, adapts=True),
+    "paper": Preset(1280, None, 0.5, Schedule(), "bce", 12, adapts=False),
 }
 METHODS = (
     *("two-stage", "plain", "question-only", "rubi", "lmh", "css", "css-cl", "ssl"),
@@ -109,7 +108,7 @@ def make_recipe(
     _choose("loss", loss, LOSSES)
     if loss != _OWN_LOSS.get(method, loss):
         raise InputError(f"the method {method} is defined for the loss {_OWN_LOSS[method]} only")
-    own_lam = {"two-stage": usual.lam[loss], "ssl": _SSL_LAM[loss], **_OWN_LAM}.get(method)
+    own_lam = {"two-stage": _SSL_LAM[loss], "ssl": _SSL_LAM[loss], **_OWN_LAM}.get(method)
     uses = {"lam": own_lam is not None, "ratios": method == "two-stage", "start": staged}
     for name, value in {"lam": lam, "ratios": ratios, "start": start}.items():
         if value is not None and not uses[name]:

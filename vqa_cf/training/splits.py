@@ -10,6 +10,7 @@ import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
@@ -31,7 +32,7 @@ def hold_out(items: Sequence[Item], seed: int = 0) -> tuple[list[Item], list[Ite
     if count < 2:
         raise InputError("too few items: a split can only be held out from two pictures or more")
     held = np.random.default_rng(seed).permutation(count)[groups] < max(1, count // 10)
-    return [items[n] for n in np.flatnonzero(~held)], [items[n] for n in np.flatnonzero(held)]
+    return list(compress(items, ~held)), list(compress(items, held))
 
 
 def require_answers(items: Sequence[Item]) -> None:

@@ -98,6 +98,8 @@ class TwoStage(Method):
             add(r.constant_question, model.fuse(image, _filled(question, self.c_q)), own)
 
         owner, (best, k) = torch.cat(owners), batch.targets.max(1)
-        factual, counterfactual = model.classify(torch.cat(joints)).split([len(own), len(owner)])
+        factual, counterfactual = torch.split(
+            model.classify(torch.cat(joints)), [len(own), len(owner)]
+        )
         p = counterfactual.softmax(1).gather(1, k[owner, None])[:, 0] * (best[owner] > 0)
         return self.loss(factual, batch.targets) + self.lam * p @ torch.cat(weights)

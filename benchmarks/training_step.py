@@ -1,0 +1,62 @@
+"""Time a step of stage two against a plain step, on random batches of a realistic shape.
+
+Usage: python benchmarks/training_step.py
+"""
+
+import time
+
+import numpy as np
+import torch
+
+from vqa_cf.models.answerers import Batch
+from vqa_cf.models.backbones import Sizes
+from vqa_cf.training.recipes import build, make_recipe
+
+SHAPES = {  # regions a picture, the model, and steps to time
+    "small": (17, Sizes(128, 128, 1700, 950, 128, places=17, aligned=True), 30),
+    "paper": (36, Sizes(2048, 768, 0, 3000, 1280, dropout=0.5), 3),
+}
+
+
+def batch_of(size, regions, sizes):
+    lengths = (3 + torch.poisson(torch.full((size,), 3.2))).clamp(max=14).long()  # as in VQA
+    heard = (torch.arange(lengths.max()) < lengths[:, None]).float()
+    return Batch(
+        regions=torch.randn(size, regions, sizes.region),
+        present=torch.ones(size, regions, dtype=torch.bool),
+        words=torch.randint(max(sizes.words, 1), heard.shape),
+        vectors=torch.randn(*heard.shape, sizes.token) / sizes.token**0.5,
+        heard=heard,
+        lengths=lengths,
+        photos=torch.arange(size),
+        texts=torch.arange(size),
+        kinds=torch.zeros(size, dtype=torch.long),
+        targets=torch.eye(size, sizes.answers),
+    )
+
+
+def stepper(recipe, sizes, batch):
+    learner = build(recipe, sizes, torch.zeros(1, sizes.answers), ["(other)"])
+    adam = torch.optim.Adam(learner.parameters(), fused=True)
+
+    def step():
+        began = time.process_time()
+        adam.zero_grad()
+        learner(batch).backward()
+        adam.step()
+        return time.process_time() - began
+
+    return step
+
+
+torch.manual_seed(0)
+print("| preset | backbone | plain, ms | stage two, ms | ratio |\n|---|---|---|---|---|")
+for preset, (regions, sizes, steps) in SHAPES.items():
+    for backbone in ("updn", "san"):
+        recipes = [make_recipe(method, backbone, preset) for method in ("plain", "two-stage")]
+        batch = batch_of(recipes[0].batch_size, regions, sizes)
+        pair = [stepper(recipe, sizes, batch) for recipe in recipes]
+        # In turn, so that both meet the same load; the first step also sets up the optimiser.
+        times = [[step() for step in pair] for _ in range(1 + steps)][1:]
+        plain, staged = 1000 * np.median(times, axis=0)
+        print(f"| {preset} | {backbone} | {plain:.0f} | {staged:.0f} | {staged / plain:.2f} |")
