@@ -23,7 +23,7 @@ from .sources import find_model, loading, pick_device
 def grid_boxes(cells: int) -> Vectors:  # (1 + cells², 4): x1, y1, x2, y2 as shares of the picture
     """The whole picture, then each cell from top left to bottom right."""
     corners = [(x, y, x + 1, y + 1) for y in range(cells) for x in range(cells)]
-    return (np.array([(0, 0, cells, cells), *corners]) / cells).astype(np.float32)
+    return np.asarray(np.array([(0, 0, cells, cells), *corners]) / cells, dtype=np.float32)
 
 
 def _shares(boxes: Vectors, side: int) -> Vectors:  # (regions, side²)
