@@ -13,9 +13,13 @@ __all__ = [
     "debias",
     "demo",
     "dry_run",
+    "evalset",
+    "evaluate",
     "generate_scenes",
     "inpaint",
     "load",
+    "score",
+    "train",
     "train_inpainter",
 ]
 
@@ -27,8 +31,12 @@ if TYPE_CHECKING:
     from vqa_cf.apps.debias import debias as debias
     from vqa_cf.apps.demo import demo as demo
     from vqa_cf.apps.dry_run import dry_run as dry_run
+    from vqa_cf.apps.evalset import evalset as evalset
+    from vqa_cf.apps.evaluate import evaluate as evaluate
     from vqa_cf.apps.inpaint import inpaint as inpaint
     from vqa_cf.apps.llm import LLM as LLM
+    from vqa_cf.apps.score import score as score
+    from vqa_cf.apps.train import train as train
     from vqa_cf.apps.train_inpainter import train_inpainter as train_inpainter
     from vqa_cf.apps.verbs import audit as audit
     from vqa_cf.data.datasets import Dataset as Dataset
@@ -49,9 +57,13 @@ _HOMES = {
     "debias": "apps.debias",
     "demo": "apps.demo",
     "dry_run": "apps.dry_run",
+    "evalset": "apps.evalset",
+    "evaluate": "apps.evaluate",
     "generate_scenes": "data.scenes",
     "inpaint": "apps.inpaint",
     "load": "data.loading",
+    "score": "apps.score",
+    "train": "apps.train",
     "train_inpainter": "apps.train_inpainter",
 }
 _all_ = [
@@ -64,9 +76,13 @@ _all_ = [
     "debias",
     "demo",
     "dry_run",
+    "evalset",
+    "evaluate",
     "generate_scenes",
     "inpaint",
     "load",
+    "score",
+    "train",
     "train_inpainter",
 ]
 

@@ -24,6 +24,9 @@ __all__ = [
     "INPAINTER",
     "INPAINTER_PRESET",
     "PASSES",
+    "TOKEN_MODEL",
+    "METHODS",
+    "EVALSETS",
 ]
 
 # %% ../../nbs/apps/80a_defaults.ipynb #5606c332
@@ -47,3 +50,11 @@ TEACHER = "timm/resnet18.a1_in1k"
 INPAINTER = "opencv"
 INPAINTER_PRESET = "small"
 PASSES = (1,)  # blocks in each pass of SPL_f; Wang et al. use 1, 4, 16
+
+# %% ../../nbs/apps/80a_defaults.ipynb #85dbdee7
+TOKEN_MODEL = "google-bert/bert-base-uncased"
+METHODS = (  # the first is the default
+    *("two-stage", "plain", "question-only", "rubi", "lmh", "css", "css-cl", "ssl"),
+    *("look-alikes", "minus-prior", "inverted-prior"),
+)
+EVALSETS = ("changed-priors",)

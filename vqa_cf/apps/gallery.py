@@ -18,7 +18,7 @@ import pandas as pd
 from PIL import Image
 
 from .outputs import FORMAT_VERSION
-from .pages import _templates
+from .pages import templates
 from ..data.datasets import Dataset
 from ..data.items import Item
 from ..data.pictures import open_picture, thumbnail_url
@@ -146,7 +146,7 @@ class InpaintReport:
         examples: dict[str, list[str]] = {}
         for name, reason in self.skipped.items():
             examples.setdefault(reason, []).append(name)
-        return _templates.get_template("gallery.html").render(
+        return templates.get_template("gallery.html").render(
             run=self.run,
             headline=self._headline(),
             verdict=self._verdict(),
