@@ -57,4 +57,4 @@ METHODS = (  # the first is the default
     *("two-stage", "plain", "question-only", "rubi", "lmh", "css", "css-cl", "ssl"),
     *("look-alikes", "minus-prior", "inverted-prior"),
 )
-EVALSETS = ("changed-priors",)
+EVALSETS = ("changed-priors", "fair", "adv", "pronoun-shift")

@@ -5,32 +5,119 @@
 # %% auto #0
 __all__ = ["evalset"]
 
-# %% ../../nbs/apps/84g_evalset.ipynb #bf786f88
+# %% ../../nbs/apps/84g_evalset.ipynb #9ced9343
+import shutil
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from .defaults import EVALSETS
-from .evalset_report import EVALSET_FILES, ChangedPriorsReport
+from . import defaults
+from .evalset_report import ChangedPriorsReport
+from .harder_report import HARDER_FILES, HarderReport
 from .outputs import describe_run
-from .verbs import prepare
-from ..data.files import InputError
+from .verbs import audit_with, choose_models, describe, prepare
+from ..data.datasets import Dataset
+from ..data.files import InputError, file_hash, whole_file
+from ..data.items import Item
+from ..data.pictures import open_picture
+from ..encoders.image_text import ImageTextEncoder
+from ..encoders.text import TextEncoder
+from ..evaluation.adversarial import as_first_written, variants
 from ..evaluation.changed_priors import change_priors
+from ..evaluation.fair import unfair_items
+from ..evaluation.pronouns import shift_pronouns
+from ..shortcuts.guessers import Models
+from ..text.editing import unusable
+
+# %% ../../nbs/apps/84g_evalset.ipynb #346588f9
+_Made = tuple[Dataset, dict[str, str]]  # a test; and why each item is not in it, by id
 
 
-# %% ../../nbs/apps/84g_evalset.ipynb #ed304b9d
+def _fair(source: Dataset, models: Models, seed: int) -> _Made:
+    dropped = unfair_items(source, models, seed)
+    kept = (item.replace(source_id=item.id) for item in source if item.id not in dropped)
+    return Dataset(kept, source.images), dropped
+
+
+def _shifted(source: Dataset) -> _Made:
+    made = {item.id: unusable(item) or shift_pronouns(item) for item in source}
+    kept = (item for item in made.values() if isinstance(item, Item))
+    return Dataset(kept, source.images), {n: why for n, why in made.items() if isinstance(why, str)}
+
+
+def _plus_of(item: Item, source: Dataset) -> Path | None:
+    path = source.counterfactual(item.image_plus)
+    if item.image_plus and not path:
+        raise InputError(f"item {item.id!r}, field 'image_plus': {item.image_plus} was not found")
+    if path:
+        open_picture(path)
+    return path
+
+
+_NOT_SYNTHETIC = "it has no A+, A- or I+; `debias --llm` and `inpaint` make them"
+
+
+def _adversarial(source: Dataset, models: Models, seed: int, out: str | Path | None) -> _Made:
+    pluses = {item.id: path for item in source if (path := _plus_of(item, source))}
+    if pluses and out is None:
+        raise InputError("an adv set with I+ pictures needs an output folder to copy them to")
+    images = Path(out or "", "images") if pluses else source.images
+
+    @cache
+    def copied(path: Path) -> str:
+        name = file_hash(path)[:24] + path.suffix
+        with whole_file(Path(images or "", name)) as partial:
+            shutil.copyfile(path, partial)
+        return name
+
+    bare = {
+        i.id: unusable(i) or _NOT_SYNTHETIC for i in source if not any(variants(i, i.image_plus))
+    }
+    if len(bare) == len(source):
+        return Dataset([]), bare
+    first = Dataset(map(as_first_written, source), source.images)
+    dropped, kept = bare | unfair_items(first, models, seed), list[Item]()
+    for item in (item for item in source if item.id not in dropped):
+        if pluses and (names := [copied(path) for path in source.pictures_of(item)]):
+            item = item.replace(image=names if isinstance(item.image, list) else names[0])
+        kept += variants(item, copied(pluses[item.id]) if item.id in pluses else None)
+    return Dataset(kept, images), dropped
+
+
 def evalset(
     kind: str,
     data: Any,  # a `Dataset`, or anything that `load` takes
     out: str | Path | None = None,  # a folder to save the results in
     *,
+    fast: bool = False,  # use no pretrained model; changed-priors never does
+    text_model: str | TextEncoder = defaults.TEXT_MODEL,  # for the probes, as is the next
+    image_model: str | ImageTextEncoder | None = defaults.IMAGE_MODEL,
     seed: int = 0,
-) -> ChangedPriorsReport:
+    device: str = "auto",
+) -> ChangedPriorsReport | HarderReport:
     """Make an evaluation set of the given kind."""
-    if kind not in EVALSETS:
-        raise InputError(f"unknown kind {kind!r}; choose from {', '.join(EVALSETS)}")
-    dataset = prepare(data, out, EVALSET_FILES, seed)
-    run = describe_run("evalset", dataset, seed, {"kind": kind}, {})
-    report = ChangedPriorsReport(dataset, change_priors(dataset.items, seed), run)
+    if kind not in defaults.EVALSETS:
+        raise InputError(f"unknown kind {kind!r}; choose from {', '.join(defaults.EVALSETS)}")
+    source = prepare(data, out, HARDER_FILES, seed)
+    report: ChangedPriorsReport | HarderReport
+    if kind == "changed-priors":
+        run = describe_run("evalset", source, seed, {"kind": kind}, {})
+        report = ChangedPriorsReport(source, change_priors(source.items, seed), run)
+    else:
+        # To decide on every item, a probe must look at every picture.
+        photos = defaults.MAX_PHOTOS if kind == "pronoun-shift" else 0
+        models = choose_models(source, fast, text_model, image_model, photos, None, device)
+        if kind == "adv":
+            test, dropped = _adversarial(source, models, seed, out)
+        else:
+            test, dropped = _fair(source, models, seed) if kind == "fair" else _shifted(source)
+        if not len(test):
+            name, why = next(iter(dropped.items()))
+            raise InputError(f"no item is left for the {kind} set (item {name!r}: {why})")
+        before, after = (audit_with(data, models, seed) for data in (source, test))
+        report = HarderReport(
+            before, after, dropped, describe("evalset", source, models, seed, kind=kind)
+        )
     if out is not None:
         report.save(out)
     return report

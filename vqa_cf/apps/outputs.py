@@ -8,6 +8,7 @@ __all__ = [
     "hashed",
     "describe_run",
     "write_json",
+    "write_dropped",
     "check_folder",
     "staged",
     "write_csv",
@@ -26,7 +27,7 @@ from typing import Any
 import pandas as pd
 
 from ..data.datasets import Dataset
-from ..data.files import InputError, file_hash
+from ..data.files import InputError, file_hash, write_rows
 
 # %% ../../nbs/apps/82_outputs.ipynb #f1c782ef
 FORMAT_VERSION = 1
@@ -62,6 +63,13 @@ def write_json(value: Mapping[str, Any], path: Path) -> None:
     """Write an indented JSON file."""
     text = json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False)
     path.write_text(text + "\n", encoding="utf-8")
+
+
+def write_dropped(source: Dataset, reasons: Mapping[str, str], path: Path) -> None:
+    """Write the items that were left out, given their reasons by id."""
+    left_out = (item for item in source if item.id in reasons)
+    rows = (i.to_record() | {"source_id": i.id, "reason": reasons[i.id]} for i in left_out)
+    write_rows(rows, path)
 
 
 def check_folder(

@@ -103,7 +103,7 @@ def _section(audit: Audit, part: OpenEndedAudit | EntailmentAudit) -> dict[str, 
     if any(isinstance(result, Estimate) for result in scores.values()):
         plots["scores"] = svg_of(plot_scores, scores)
         if isinstance(part, OpenEndedAudit):
-            plots["types"] = svg_of(plot_types, part)
+            plots["types"] = svg_of(plot_types, part.types)
     if isinstance(part, EntailmentAudit) and not all(
         isinstance(overlap, Unmeasured) for overlap in part.overlap.values()
     ):

@@ -7,7 +7,7 @@ __all__ = ["literal", "scores_of", "plot_scores", "plot_types", "plot_labels", "
 
 # %% ../../nbs/apps/80c_prior_plots.ipynb #4589ed53
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
 import pandas as pd
@@ -20,6 +20,7 @@ from ..shortcuts.estimates import Estimate
 from ..shortcuts.findings import Result
 from ..shortcuts.hypotheses import LabelOverlap
 from ..shortcuts.open_ended import OpenEndedAudit
+from ..shortcuts.priors import TypePrior
 
 # %% ../../nbs/apps/80c_prior_plots.ipynb #aa3081a6
 _BLUE, _RED, _MOST_TYPES = "#1f6fb2", "#b3261e", 12
@@ -33,6 +34,7 @@ _Subject = TypeVar("_Subject")
 
 
 def literal(text: str, most: int) -> str:
+    """A user's text, shortened, as a label that is not read as mathematics."""
     text = "".join(char if char.isprintable() else " " for char in text)
     return (text if len(text) <= most else f"{text[: most - 1]}…").replace("$", r"\$")
 
@@ -64,9 +66,9 @@ def plot_scores(results: Mapping[str, Result], ax: Axes) -> None:
     _rows(ax, list(measured), rows["chance"].tolist(), xlabel)
 
 
-def plot_types(part: OpenEndedAudit, ax: Axes) -> None:
+def plot_types(types: Sequence[TypePrior], ax: Axes) -> None:
     """What the commonest answer to each common type of question scores, in each split."""
-    types = part.types[:_MOST_TYPES]
+    types = types[:_MOST_TYPES]
     rows = pd.DataFrame(
         {"y": y, "score": score, "split": f" {literal(split, 14)}"}  # "_x" would have no legend
         for y, prior in enumerate(types)

@@ -17,12 +17,18 @@ import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
 
-from .outputs import FORMAT_VERSION, check_folder, staged, write_csv, write_json
+from vqa_cf.apps.outputs import (
+    FORMAT_VERSION,
+    check_folder,
+    staged,
+    write_csv,
+    write_dropped,
+    write_json,
+)
 from .pages import as_page, card, data_url, render
 from .plots import LABELS, to_svg
 from .reports import AUDIT_FILES, AuditReport, write_audit
 from ..data.datasets import Dataset
-from ..data.files import write_rows
 from ..data.writing import file_name, write
 from ..shortcuts.findings import Result, Verdict
 from ..text.costs import doubtful_options, types_kept
@@ -175,17 +181,12 @@ class RepairReport:
     ) -> Path:
         """Write kept and dropped items, the figures and the report; return the report's path."""
         check_folder(Path(folder), (file_name(to or "native"),), self.before.dataset)
-        page, reasons = as_page(self._repr_html_(), f"Repair of {self.run['name']}"), self.dropped
-        dropped = (
-            {**item.to_record(), "source_id": item.id, "reason": reasons[item.id]}
-            for item in self.before.dataset
-            if item.id in reasons
-        )
+        page = as_page(self._repr_html_(), f"Repair of {self.run['name']}")
         kept = self.before.dataset.seen_from(Path(folder), self.dataset)
         files = repair_files(self._refinement is not None)
         with staged(Path(folder), files, self.before.dataset, self.run) as stage:
             kept.write(stage / "dataset.jsonl")
-            write_rows(dropped, stage / "dropped.jsonl")
+            write_dropped(self.before.dataset, self.dropped, stage / "dropped.jsonl")
             write_csv(doubtful_options(self.dataset), stage / "options.csv")
             write_json({"format_version": FORMAT_VERSION, **self.to_dict()}, stage / "repair.json")
             write_audit(self.before, stage / "audit_before.json")

@@ -146,14 +146,32 @@ def _evalset(
     ],
     data: flags.Data,
     out: flags.Out,
+    fast: flags.Fast = False,
     format: flags.Format = None,
     images: flags.Images = None,
     objects: flags.Objects = None,
+    captions: flags.Captions = None,
     annotations: flags.Annotations = None,
     columns: flags.Columns = None,
+    label_base: flags.LabelBase = None,
     skip_bad: flags.SkipBad = False,
+    text_model: flags.TextModel = defaults.TEXT_MODEL,
+    image_model: flags.ImageModel = defaults.IMAGE_MODEL,
     seed: flags.Seed = 0,
+    device: flags.Device = "auto",
 ) -> None:
     """Make a harder evaluation set from a data set."""
-    dataset = flags.load(data, format, images, objects, None, annotations, columns, None, skip_bad)
-    flags.show(vqa_cf.evalset(kind, dataset, out, seed=seed), out)
+    dataset = flags.load(
+        data, format, images, objects, captions, annotations, columns, label_base, skip_bad
+    )
+    result = vqa_cf.evalset(
+        kind,
+        dataset,
+        out,
+        fast=fast,
+        text_model=text_model,
+        image_model=flags.unless_none(image_model),
+        seed=seed,
+        device=device,
+    )
+    flags.show(result, out)
