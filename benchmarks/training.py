@@ -9,6 +9,7 @@ they have in common. Test is scored only with --test, so that settings can be ch
 
 import argparse
 import json
+import re
 import shutil
 import sys
 import time
@@ -18,6 +19,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pandas as pd
+from matplotlib.figure import Figure
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
@@ -120,6 +122,28 @@ def table(rows, test):
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
+def plot(rows, path):
+    """Val against test; a line joins the runs of a method that differ only in lambda."""
+    scores = pd.DataFrame(
+        {"run": row["run"], "val": row["val"]["accuracy"], "test": row["test"]["accuracy"]}
+        for row in rows
+        if re.fullmatch(r"\S+( lam=\S+)?", row["run"])
+    )
+    means = scores.groupby("run", sort=False).mean()
+    names = means.index.str.split().str[0]
+    names = names.where(~names.isin(["plain", "minus-prior", "inverted-prior"]), "plain, controls")
+    figure = Figure(figsize=(7, 4), layout="constrained")
+    ax = figure.subplots()
+    for name, own in means.groupby(names, sort=False):
+        own = own.sort_values("val")
+        ax.plot(own["val"], own["test"], marker="o", label=name)
+        for run, point in own.iterrows():
+            ax.annotate(run.partition(" ")[2], point, (-8, -12), textcoords="offset points", size=8)
+    ax.set(xlabel="val, with the training priors (%)", ylabel="test, with changed priors (%)")
+    figure.legend(loc="outside right upper", frameon=False)
+    figure.savefig(path, dpi=100)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data")
@@ -127,6 +151,7 @@ def main():
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--test", action="store_true", help="score the test split too")
     parser.add_argument("--log", type=Path, help="results are added here, and not run again")
+    parser.add_argument("--plot", type=Path, help="with --test: draw val against test here")
     options = parser.parse_args()
     logged = options.log.read_text().splitlines() if options.log and options.log.exists() else []
     done = {
@@ -141,7 +166,10 @@ def main():
                 if options.log:
                     with options.log.open("a") as log:
                         print(json.dumps(row), file=log)
-    print(table([done[run, seed] for run in options.runs for seed in options.seeds], options.test))
+    rows = [done[run, seed] for run in options.runs for seed in options.seeds]
+    print(table(rows, options.test))
+    if options.plot and options.test:
+        plot(rows, options.plot)
 
 
 if __name__ == "__main__":
