@@ -10,10 +10,10 @@ import re
 from collections.abc import Sequence
 from functools import lru_cache
 
+from ..shortcuts.answers import DIGITS
+
 # %% ../../nbs/evaluation/70_accuracy.ipynb #14332e67
 _MARKS = ';/[]"{}()=+\\_-><@`,?!'
-_NUMBERS = "zero one two three four five six seven eight nine ten"
-_DIGITS = {"none": "0"} | {word: str(n) for n, word in enumerate(_NUMBERS.split())}
 _STEMS = {
     "n't": "ai are ca could did does do had has have is might must "
     "need ought sha should was were wo would",
@@ -42,7 +42,7 @@ def normalise(answer: str) -> str:
     for mark in _MARKS:
         spaced = f"{mark} " in answer or f" {mark}" in answer
         text = text.replace(mark, "" if spaced or in_number else " ")
-    said = (_DIGITS.get(w, w) for w in re.sub(r"\.(?!\d)", "", text, count=32).lower().split())
+    said = (DIGITS.get(w, w) for w in re.sub(r"\.(?!\d)", "", text, count=32).lower().split())
     return " ".join(_CONTRACTIONS.get(w, w) for w in said if w not in ("a", "an", "the"))
 
 

@@ -17,6 +17,7 @@ from ..data.items import Item, Region
 from ..data.wording import TAG, words
 from ..encoders.cache import Vectors
 from ..encoders.text import TextEncoder
+from ..text.tags import tags_of
 
 # %% ../../nbs/images/46_relevance.ipynb #48c6dfc2
 _PEOPLE = re.compile(
@@ -67,7 +68,7 @@ class Relevance:
 def _judge(item: Item, vectors: dict[str, Vectors]) -> Relevance:
     objects, text = item.objects or [], _text(item)
     tags = {match[0] for match in TAG.finditer(text)}
-    tagged = {n for n, thing in enumerate(objects) if f"[{thing.label}{n + 1}]" in tags}
+    tagged = {n for n, tag in enumerate(tags_of(item)) if tag in tags}
     tokens = words(text)
     if tagged:  # a pronoun then stands for someone tagged
         tokens = [token for token in words(TAG.sub(" ", text)) if token not in _PRONOUNS]
