@@ -66,7 +66,7 @@ def test_pronoun_shift(cli, write_lines, tmp_path):
     [
         ("fair", {}, "too few items"),
         ("fair", {"answer": None}, "labelled multiple-choice"),
-        ("adv", {}, "debias --llm"),
+        ("adv", {}, "`debias` and `inpaint`"),
         ("adv", {"image_plus": "gone.png"}, "item '1', field 'image_plus'"),
         ("pronoun-shift", {}, "exactly one person"),
     ],

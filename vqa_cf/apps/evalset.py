@@ -54,7 +54,7 @@ def _plus_of(item: Item, source: Dataset) -> Path | None:
     return path
 
 
-_NOT_SYNTHETIC = "it has no A+, A- or I+; `debias --llm` and `inpaint` make them"
+_NOT_SYNTHETIC = "it has no A+, A- or I+; `debias` and `inpaint` make them"
 
 
 def _adversarial(source: Dataset, models: Models, seed: int, out: str | Path | None) -> _Made:

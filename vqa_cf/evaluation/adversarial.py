@@ -33,7 +33,7 @@ def _with(item: Item, right: str, distractors: Sequence[str]) -> Item:
 
 
 def as_first_written(item: Item) -> Item:
-    """An item with the distractors that it had before an LLM's."""
+    """An item with the distractors that it had before any repair."""
     theirs = _synthetic(item).original_distractors
     if not theirs or item.right_choice is None:
         return item

@@ -78,6 +78,7 @@ def with_options(
         group=group,
         choice_sources=list(sources),
         choice_confidence=recorded(confidence, answer),
+        original_distractors=dict(item).get("original_distractors") or item.distractors,
     )
 
 

@@ -143,10 +143,8 @@ class Vetter:
         choices = [*distractors[:place], right, *distractors[place:]]
         sources = [item.id if n == place else self._source for n in range(len(choices))]
         scores = np.insert(confidence, place, 0).tolist()
-        return with_options(item, choices, place, sources, scores, item.group).replace(
-            source_id=item.id,
-            original_distractors=dict(item).get("original_distractors") or item.distractors,
-        )
+        rewritten = with_options(item, choices, place, sources, scores, item.group)
+        return rewritten.replace(source_id=item.id)
 
     def vet(self, drafts: Mapping[int, Draft]) -> dict[int, Vetted]:
         """Check one draft for each of some items."""
