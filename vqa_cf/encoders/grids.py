@@ -16,6 +16,7 @@ import numpy as np
 from ..data.files import InputError, file_hash, read_document
 from ..data.pictures import open_picture
 from .cache import Vectors, cached_vectors
+from .precision import mixed_precision, precision_of
 from .sources import find_model, loading, pick_device
 
 
@@ -91,28 +92,36 @@ class GridEncoder:
             )
         return tower.to(pick_device(self._device)).eval(), processor
 
-    def _compute(self, paths: list[Path]) -> Vectors:
+    def _compute(self, views: list[tuple[Path, Vectors]]) -> Vectors:
         import torch
 
         tower, processor = self._parts
-        pictures = [open_picture(path).resize((self._size, self._size)) for path in paths]
+        pictures = [open_picture(path).resize((self._size, self._size)) for path, _ in views]
         pixels = processor(pictures, do_resize=False, do_center_crop=False, return_tensors="pt")
         side = self._size // tower.config.patch_size
-        w = torch.from_numpy(_shares(self.boxes, side)).to(tower.device)
+        w = torch.from_numpy(np.stack([_shares(boxes, side) for _, boxes in views]))
+        w = w.clamp(min=1e-30).to(tower.device)  # or a box with no area would give NaN
         with torch.inference_mode():
-            hidden = tower(pixels.pixel_values.to(tower.device), interpolate_pos_encoding=True)
-            patches = hidden.last_hidden_state[:, -side * side :]  # without any class token
+            with mixed_precision(str(tower.device)):
+                hidden = tower(pixels.pixel_values.to(tower.device), interpolate_pos_encoding=True)
+            patches = hidden.last_hidden_state[:, -side * side :].float()  # without a class token
             if head := getattr(tower, "head", None):
-                probes = head.probe.expand(len(paths), len(w), -1)
-                regions = head.attention(probes, patches, patches, attn_mask=w.log())[0]
+                probes = head.probe.expand(*w.shape[:2], -1)
+                bias = w.log().repeat_interleave(head.attention.num_heads, 0)
+                regions = head.attention(probes, patches, patches, attn_mask=bias)[0]
                 regions = regions + head.mlp(head.layernorm(regions))
             else:
-                regions = w @ patches
+                regions = w @ patches / w.sum(2, keepdim=True)
             return torch.nn.functional.normalize(regions, dim=-1).flatten(1).cpu().numpy()
 
-    def encode(self, paths: Sequence[Path]) -> Vectors:  # (pictures, regions, width)
+    def encode(
+        self,
+        paths: Sequence[Path],
+        boxes: Vectors | None = None,  # (pictures, regions, 4), in place of the grid
+    ) -> Vectors:  # (pictures, regions, width)
         """The regions of each picture."""
-        contents = [file_hash(path) for path in paths]
-        inputs = dict(zip(contents, paths, strict=True))
-        flat = cached_vectors(f"grid:{self.name}", contents, inputs, self._compute, 8)
-        return flat.reshape(len(paths), len(self.boxes), -1)
+        own = np.stack([self.boxes] * len(paths)) if boxes is None else boxes
+        contents = [f"{file_hash(p)}:{b.tobytes().hex()}" for p, b in zip(paths, own, strict=True)]
+        inputs = dict(zip(contents, zip(paths, own, strict=True), strict=True))
+        model = f"grid:{self.name}:{precision_of(pick_device(self._device))}"
+        return cached_vectors(model, contents, inputs, self._compute, 8).reshape(*own.shape[:2], -1)

@@ -11,22 +11,24 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+from PIL import Image
 
-from ..data.pictures import open_picture
+from ..data.pictures import crop, open_picture
 from .cache import Vectors
 from .grids import grid_boxes
 
 # %% ../../nbs/encoders/15b_pixels.ipynb #4659cb97
-_CELLS, _BLOCKS, _DIRECTIONS, _SIDE, _WEAK_EDGE = 3, 3, 12, 144, 150
+_CELLS, _BLOCKS, _DIRECTIONS, _CELL_SIDE, _WEAK_EDGE = 3, 3, 12, 48, 150
 
 
-def _describe(path: Path) -> Vectors:
-    pixels = np.asarray(open_picture(path).resize((_SIDE, _SIDE)))
-    y, x = np.mgrid[:_SIDE, :_SIDE] * _CELLS * _BLOCKS // _SIDE
-    cell, block = y // _BLOCKS * _CELLS + x // _BLOCKS, y % _BLOCKS * _BLOCKS + x % _BLOCKS
+def _describe(picture: Image.Image, cells: int) -> Vectors:  # (cells², width)
+    side = cells * _CELL_SIDE
+    pixels = np.asarray(picture.resize((side, side)))
+    y, x = np.mgrid[:side, :side] * _BLOCKS // _CELL_SIDE
+    cell, block = y // _BLOCKS * cells + x // _BLOCKS, y % _BLOCKS * _BLOCKS + x % _BLOCKS
 
     def histogram(bins: Vectors, size: int, weights: Vectors) -> Vectors:
-        counts = np.bincount((cell * size + bins).ravel(), weights.ravel(), _CELLS**2 * size)
+        counts = np.bincount((cell * size + bins).ravel(), weights.ravel(), cells**2 * size)
         counts = counts.reshape(-1, size)
         return np.asarray(np.sqrt(counts / np.maximum(counts.sum(1, keepdims=True), 1e3)))
 
@@ -36,8 +38,15 @@ def _describe(path: Path) -> Vectors:
     strength = np.maximum(abs(slope) - _WEAK_EDGE, 0)
     colours = histogram(pixels // 64 @ np.array([16, 4, 1]), 64, np.ones_like(strength))
     edges = histogram(block * _DIRECTIONS + direction, _BLOCKS**2 * _DIRECTIONS, strength)
-    cells = np.hstack([colours, edges])
-    return np.vstack([cells.mean(0), cells]).astype(np.float32)
+    return np.hstack([colours, edges]).astype(np.float32)
+
+
+def _regions(path: Path, boxes: Vectors | None) -> Vectors:
+    picture = open_picture(path)
+    if boxes is None:
+        cells = _describe(picture, _CELLS)
+        return np.vstack([cells.mean(0), cells])
+    return np.vstack([_describe(crop(picture, box * (picture.size * 2)), 1) for box in boxes])
 
 
 class PixelEncoder:
@@ -45,6 +54,12 @@ class PixelEncoder:
 
     name, boxes = "colours and edges", grid_boxes(_CELLS)
 
-    def encode(self, paths: Sequence[Path]) -> Vectors:  # (pictures, regions, width)
+    def encode(
+        self,
+        paths: Sequence[Path],
+        boxes: Vectors | None = None,  # (pictures, regions, 4), in place of the grid
+    ) -> Vectors:  # (pictures, regions, width)
         """The regions of each picture."""
-        return np.stack([_describe(path) for path in paths])
+        return np.stack(
+            [_regions(p, None if boxes is None else boxes[n]) for n, p in enumerate(paths)]
+        )
