@@ -28,8 +28,9 @@ from vqa_cf.apps.defaults import IMAGE_MODEL
 from vqa_cf.data.planted_priors import planted_priors
 from vqa_cf.evaluation.protocol import Study
 from vqa_cf.evaluation.scores import graded, summarise
+from vqa_cf.training.album import Sources
 from vqa_cf.training.recipes import make_recipe
-from vqa_cf.training.senses import Senses, Sources
+from vqa_cf.training.senses import Senses
 from vqa_cf.training.splits import divide
 
 

@@ -23,9 +23,10 @@ from ..data.region_features import ImageRegions, open_features
 from ..encoders.sources import pick_device
 from ..evaluation.protocol import Study
 from ..evaluation.scores import graded
+from ..training.album import Sources
 from ..training.loop import resumable
 from ..training.recipes import Recipe, make_recipe
-from ..training.senses import Senses, Sources
+from ..training.senses import Senses
 from ..training.splits import divide
 
 # %% ../../nbs/apps/84e_train.ipynb #a958f60d

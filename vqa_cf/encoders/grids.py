@@ -101,10 +101,9 @@ class GridEncoder:
         side = self._size // tower.config.patch_size
         w = torch.from_numpy(np.stack([_shares(boxes, side) for _, boxes in views]))
         w = w.clamp(min=1e-30).to(tower.device)  # or a box with no area would give NaN
-        with torch.inference_mode():
-            with mixed_precision(str(tower.device)):
-                hidden = tower(pixels.pixel_values.to(tower.device), interpolate_pos_encoding=True)
-            patches = hidden.last_hidden_state[:, -side * side :].float()  # without a class token
+        with torch.inference_mode(), mixed_precision(str(tower.device)):
+            hidden = tower(pixels.pixel_values.to(tower.device), interpolate_pos_encoding=True)
+            patches = hidden.last_hidden_state[:, -side * side :]  # without any class token
             if head := getattr(tower, "head", None):
                 probes = head.probe.expand(*w.shape[:2], -1)
                 bias = w.log().repeat_interleave(head.attention.num_heads, 0)
@@ -112,7 +111,7 @@ class GridEncoder:
                 regions = regions + head.mlp(head.layernorm(regions))
             else:
                 regions = w @ patches / w.sum(2, keepdim=True)
-            return torch.nn.functional.normalize(regions, dim=-1).flatten(1).cpu().numpy()
+            return torch.nn.functional.normalize(regions.float(), dim=-1).flatten(1).cpu().numpy()
 
     def encode(
         self,
@@ -124,4 +123,6 @@ class GridEncoder:
         contents = [f"{file_hash(p)}:{b.tobytes().hex()}" for p, b in zip(paths, own, strict=True)]
         inputs = dict(zip(contents, zip(paths, own, strict=True), strict=True))
         model = f"grid:{self.name}:{precision_of(pick_device(self._device))}"
-        return cached_vectors(model, contents, inputs, self._compute, 8).reshape(*own.shape[:2], -1)
+        return cached_vectors(model, contents, inputs, self._compute, 16).reshape(
+            *own.shape[:2], -1
+        )

@@ -20,9 +20,10 @@ from ..encoders.checkpoints import read_config, restore, save_checkpoint
 from .accuracy import vqa_accuracy
 from ..models.backbones import Backbone, Sizes
 from ..models.space import Space
+from ..training.album import Sources
 from ..training.loop import Epoch, Learner, fit, seeded
 from ..training.recipes import PRESETS, Recipe, build
-from ..training.senses import Senses, Sources
+from ..training.senses import Senses
 from ..training.splits import Splits
 from ..training.vocabulary import Vocabulary, learn_vocabulary
 

@@ -16,7 +16,8 @@ import numpy as np
 
 from ..data.files import InputError
 from ..data.items import Item
-from ..shortcuts.groups import photo_groups
+from ..shortcuts.groups import find_groups, photo_groups
+from ..shortcuts.options import Options
 
 
 # %% ../../nbs/training/60_splits.ipynb #db84fd7a
@@ -25,9 +26,15 @@ def split_of(item: Item) -> str:
     return "val" if item.split in ("validation", "dev") else item.split or "all"
 
 
-def hold_out(items: Sequence[Item], seed: int = 0) -> tuple[list[Item], list[Item]]:
+def hold_out(
+    items: Sequence[Item],
+    seed: int = 0,
+    choices: bool = False,  # also keep together the items that share recycled options
+) -> tuple[list[Item], list[Item]]:
     """The items of nine photos in ten, and those of the rest."""
-    groups = photo_groups(items) if items else np.zeros(0, dtype=int)
+    groups = np.zeros(0, dtype=int)
+    if items:
+        groups = find_groups(Options(items)).labels if choices else photo_groups(items)
     count = len(set(groups))
     if count < 2:
         raise InputError("too few items: a split can only be held out from two pictures or more")
@@ -50,21 +57,27 @@ class Splits:
     val: list[Item]
     test: list[Item]  # may be empty, or unlabelled
     notes: tuple[str, ...]
+    choices: bool = False  # whether the task is to pick an option
 
     @property
     def digest(self) -> str:
         """A hash of all that training may depend on."""
         fields = {"id", "image", "question", "answers", "question_type"}
+        fields |= {"context", "choices", "answer", "objects"} if self.choices else set()
         rows = [[item.model_dump(include=fields) for item in s] for s in (self.train, self.val)]
         return hashlib.sha256(json.dumps(rows).encode()).hexdigest()
 
 
-def divide(items: Sequence[Item]) -> Splits:
+def divide(items: Sequence[Item], choices: bool = False) -> Splits:
     """Take the file's splits, and draw those that it lacks."""
-    require_answers(items)
+    labelled = [i for i in items if (i.right_choice is not None if choices else i.answers)]
+    if not choices:
+        require_answers(items)
+    elif not labelled:
+        raise InputError("labelled items with the fields 'choices' and 'answer' are needed")
     named = {split_of(item) for item in items}
-    train = [item for item in items if item.answers and split_of(item) in ("train", "all")]
-    val = [item for item in items if item.answers and split_of(item) == "val"]
+    train = [item for item in labelled if split_of(item) in ("train", "all")]
+    val = [item for item in labelled if split_of(item) == "val"]
     test, notes = [item for item in items if split_of(item) == "test"], []
     if unused := len(items) - len(train) - len(val) - len(test):
         notes.append(f"{unused:,} items were left out: no answers, or not in train, val or test.")
@@ -74,9 +87,9 @@ def divide(items: Sequence[Item]) -> Splits:
         found = ", ".join(map(repr, sorted(named)[:5]))
         raise InputError(f"field 'split': no item with answers is in 'train'; found {found}")
     if named in ({"all"}, {"val"}):
-        train, test = hold_out(train)
+        train, test = hold_out(train, choices=choices)
         notes.append("With no splits given, test is a tenth of the pictures, with the same priors.")
     if not val:
-        train, val = hold_out(train)
+        train, val = hold_out(train, choices=choices)
         notes.append("A tenth of the training pictures was held out as val.")
-    return Splits(train, val, test, tuple(notes))
+    return Splits(train, val, test, tuple(notes), choices)
