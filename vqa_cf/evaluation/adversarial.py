@@ -8,25 +8,12 @@ __all__ = ["as_first_written", "variants"]
 # %% ../../nbs/evaluation/76_adversarial.ipynb #6c0e320b
 from collections.abc import Iterator, Sequence
 
-from pydantic import BaseModel
-
-from ..data.files import located
 from ..data.items import Item, Region
 from ..data.writing import STALE_FIELDS
+from ..training.ads import synthetic
 
 
 # %% ../../nbs/evaluation/76_adversarial.ipynb #7007e14c
-class _Synthetic(BaseModel):
-    answer_plus: str | None = None
-    original_distractors: list[str] | None = None
-    removed_plus: list[int] | None = None
-
-
-def _synthetic(item: Item) -> _Synthetic:
-    with located(f"item {item.id!r}"):
-        return _Synthetic.model_validate(dict(item))
-
-
 def _with(item: Item, right: str, distractors: Sequence[str]) -> Item:
     place = min(item.answer or 0, len(distractors))
     return item.replace(choices=[*distractors[:place], right, *distractors[place:]], answer=place)
@@ -34,10 +21,10 @@ def _with(item: Item, right: str, distractors: Sequence[str]) -> Item:
 
 def as_first_written(item: Item) -> Item:
     """An item with the distractors that it had before any repair."""
-    theirs = _synthetic(item).original_distractors
-    if not theirs or item.right_choice is None:
+    made = synthetic(item)
+    if not made.a_minus or item.right_choice is None:
         return item
-    return _without(_with(item, item.right_choice, theirs), _OF_OPTIONS)
+    return _without(_with(item, item.right_choice, made.a_d), _OF_OPTIONS)
 
 
 _OF_OPTIONS = {"choice_sources", "choice_confidence", "original_distractors"}
@@ -54,16 +41,15 @@ def variants(
     plus: str | None,  # the name of its I+ among the new set's pictures, if it has one
 ) -> Iterator[Item]:
     """The synthetic forms of a labelled item."""
-    made, first = _synthetic(item), as_first_written(item)
-    a_c, a_d = item.right_choice or "", first.distractors
-    a_plus, a_minus = made.answer_plus, made.original_distractors and item.distractors
+    a_c, first = item.right_choice or "", as_first_written(item)
+    a_d, a_plus, a_minus, removed, _ = synthetic(item)
     forms = {}
     if a_plus and a_minus:
         forms["A+A-"] = _with(item, a_plus, a_minus)
     if plus:
         # A removed object keeps its place in the list, by which tags are numbered.
         objects = item.objects and [
-            Region(label=thing.label) if n in (made.removed_plus or ()) else thing
+            Region(label=thing.label) if n in removed else thing
             for n, thing in enumerate(item.objects)
         ]
         forms["I+"] = first.replace(image=plus, objects=objects)

@@ -21,7 +21,8 @@ from .accuracy import vqa_accuracy
 from ..models.backbones import Backbone, Sizes
 from ..models.space import Space
 from ..training.album import Sources
-from ..training.loop import Epoch, Learner, fit, seeded
+from ..training.image_ict import PairedExamples
+from ..training.loop import Epoch, Learner, Lessons, fit, seeded
 from ..training.recipes import PRESETS, Recipe, build
 from ..training.senses import Senses
 from ..training.splits import Splits
@@ -58,12 +59,7 @@ class Trained:
 
     def answer(self, items: Sequence[Item], senses: Senses) -> list[str]:
         """The model's answer to each item of the data set that `senses` was made for."""
-        senses.space = self.space
-        expected = len(self.space.centre) if self.space else self.sizes.region
-        if any(map(senses.sees, items)) and (found := senses.width(items)) != expected:
-            raise InputError(
-                f"the model was trained on regions of {expected:,} numbers; these have {found:,}"
-            )
+        senses.expect(self.space, self.sizes.region, items)
         return self.learner.answer(senses.examples(items, self.vocabulary, self.sizes.region))
 
 
@@ -147,6 +143,9 @@ class Study:
     ) -> Iterator[Epoch]:
         """Train, and yield each epoch."""
         schedule, seed = model.recipe.schedule, model.recipe.seed
+        lessons: Lessons = self.train
+        if (parts := model.recipe.parts) is not None:
+            lessons = PairedExamples(self.train, "i+" in parts, {"i-", "i-ict"} <= set(parts))
         return fit(
-            model.learner, self.train, self.validate, schedule, seed, device, checkpoint, identity
+            model.learner, lessons, self.validate, schedule, seed, device, checkpoint, identity
         )

@@ -19,6 +19,7 @@ from ..data.items import Item
 from ..data.region_features import ImageRegions
 from ..encoders.grids import GridEncoder
 from ..encoders.pixels import PixelEncoder
+from ..models.space import Space
 from .examples import picture_of
 
 
@@ -51,6 +52,7 @@ class Album:
         device: str = "auto",
     ) -> None:
         self.sources, self._dataset, self._features = sources, dataset, features or {}
+        self.space: Space | None = None
         image = sources.image_model
         self._grid = (
             GridEncoder(image, sources.size, sources.cells, device) if image else PixelEncoder()
@@ -94,6 +96,22 @@ class Album:
             raise InputError(
                 f"item {items[0].id!r}, field 'image': neither {picture_of(items[0])!r} nor the "
                 f"picture of any other item of its split is {place}"
+            )
+
+    def width(self, items: Sequence[Item]) -> int:
+        """Numbers in a region, before any projection; 1 if no item has a picture."""
+        for place in (self._where[name] for name in self._names(items)[:1]):
+            stored = self.sources.stored
+            regions = self._features[place].features if stored else self._grid.encode([place])
+            return int(regions.shape[-1])
+        return 1
+
+    def expect(self, space: Space | None, width: int, items: Sequence[Item]) -> None:
+        """Take a trained model's projection, and refuse regions that do not fit the model."""
+        self.space, expected = space, len(space.centre) if space else width
+        if any(map(self.sees, items)) and (found := self.width(items)) != expected:
+            raise InputError(
+                f"the model was trained on regions of {expected:,} numbers; these have {found:,}"
             )
 
     def _names_of(self, item: Item) -> list[str]:

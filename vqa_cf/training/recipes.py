@@ -18,9 +18,11 @@ from ..models.attention import BACKBONES
 from ..models.backbones import Sizes
 from .css import CSS
 from .ensembles import LMH, RUBi
+from .image_ict import ImageICT
 from .look_alikes import LookAlikes
 from .loop import Learner, Schedule
 from .methods import LOSSES, Method, MinusPrior, QuestionOnly
+from .settings import Contrast, choose, count_epochs, parts_without, refuse_unused
 from .two_stage import Ratios, TwoStage
 
 
@@ -81,6 +83,9 @@ class Recipe:
     ratios: list[float] | None
     start: int | None  # None is automatic, for a method with two stages
     seed: int
+    parts: list[str] | None = None  # of image-focused ICT, for a method that has it
+    delta: float | None = None
+    tau: float | None = None
 
     @property
     def schedule(self) -> Schedule:
@@ -89,9 +94,9 @@ class Recipe:
 
 
 # %% ../../nbs/training/67_recipes.ipynb #0823f37f
-def _choose(what: str, name: str, names: Collection[str]) -> None:
-    if name not in names:
-        raise InputError(f"unknown {what} {name!r}; choose from {', '.join(names)}")
+def _base_of(method: str) -> str:
+    """The method that ICT is added to, as in "lmh+ict"."""
+    return "plain" if method == "ict" else method.removesuffix("+ict")
 
 
 def make_recipe(
@@ -105,25 +110,31 @@ def make_recipe(
     start: int | str | None = None,  # an epoch, or "auto"
     seed: int = 0,
     items: int = 10**6,  # to train on
+    without: Collection[str] = (),
+    delta: float | None = None,
+    tau: float | None = None,
 ) -> Recipe:
     """Check a user's choices, and fill in the rest."""
-    _choose("method", method, METHODS)
-    _choose("backbone", backbone, BACKBONES)
-    _choose("preset", preset, PRESETS)
+    name, method, parts = method, _base_of(method), None
+    choose("method", name if method == "ict" else method, (*METHODS, "ict"))
+    if name == method:
+        refuse_unused(name, without=without or None, delta=delta, tau=tau)
+    else:
+        parts = parts_without(without, ("i+", "i-", "i-ict"))
+        delta, tau = Contrast(0.5, 0.5).unless(delta, tau)
+    choose("backbone", backbone, BACKBONES)
+    choose("preset", preset, PRESETS)
     usual, staged = PRESETS[preset], method in ("two-stage", "ssl", "look-alikes")
     loss = _OWN_LOSS.get(method, usual.loss) if loss is None else loss
-    _choose("loss", loss, LOSSES)
+    choose("loss", loss, LOSSES)
     if loss != _OWN_LOSS.get(method, loss):
         raise InputError(f"the method {method} is defined for the loss {_OWN_LOSS[method]} only")
     own_lam = {"two-stage": _SSL_LAM[loss], "ssl": _SSL_LAM[loss], **_OWN_LAM}.get(method)
     uses = {"lam": own_lam is not None, "ratios": method == "two-stage", "start": staged}
-    for name, value in {"lam": lam, "ratios": ratios, "start": start}.items():
-        if value is not None and not uses[name]:
-            raise InputError(f"the method {method} has no use for --{name}")
+    given = {"lam": lam, "ratios": ratios, "start": start}
+    refuse_unused(name, **{option: value for option, value in given.items() if not uses[option]})
     schedule = usual.schedule_for(items)
-    epochs, lam = schedule.epochs if epochs is None else epochs, own_lam if lam is None else lam
-    if epochs < 1:
-        raise InputError(f"epochs must be 1 or more; got {epochs}")
+    epochs, lam = count_epochs(epochs, schedule.epochs), own_lam if lam is None else lam
     if lam is not None and not 0 <= lam < math.inf:
         raise InputError(f"lam must be a number, 0 or more; got {lam}")
     if uses["ratios"]:
@@ -136,12 +147,14 @@ def make_recipe(
         raise InputError(f"start must be 'auto' or an epoch from 1 to {epochs}; got {start!r}")
     first = start if isinstance(start, int) else None
     weights, steps = list(ratios) if ratios else None, (epochs, schedule.batch_size, schedule.rate)
-    return Recipe(method, backbone, preset, loss, *steps, lam, weights, first, seed)
+    return Recipe(
+        name, backbone, preset, loss, *steps, lam, weights, first, seed, parts, delta, tau
+    )
 
 
 def _method(recipe: Recipe, sizes: Sizes, prior: Tensor, types: Sequence[str]) -> Method:
     loss, lam = LOSSES[recipe.loss], recipe.lam or 0
-    match recipe.method:
+    match _base_of(recipe.method):
         case "two-stage" | "ssl":
             return TwoStage(loss, lam, recipe.ratios or (1, 0, 0, 0), recipe.start)
         case "look-alikes":
@@ -163,4 +176,7 @@ def _method(recipe: Recipe, sizes: Sizes, prior: Tensor, types: Sequence[str]) -
 
 def build(recipe: Recipe, sizes: Sizes, prior: Tensor, types: Sequence[str]) -> Learner:
     """An untrained model with its method; for one seed, every method starts from the same model."""
-    return Learner(BACKBONES[recipe.backbone](sizes), _method(recipe, sizes, prior, types))
+    model, method = BACKBONES[recipe.backbone](sizes), _method(recipe, sizes, prior, types)
+    if recipe.parts is not None:
+        method = ImageICT(method, recipe.delta or 0, recipe.tau or 1)
+    return Learner(model, method)

@@ -61,7 +61,6 @@ class Senses(Album):
     ) -> None:
         super().__init__(sources, dataset, features, device)
         self._device, text = device, sources.text_model
-        self.space: Space | None = None
         self._tokens = TokenEncoder(text, device) if text else None
         self.places = 0 if sources.stored else len(self._grid.boxes)
         self.models |= {"text": self._tokens.name} if self._tokens else {}
@@ -88,10 +87,6 @@ class Senses(Album):
                 else:
                     yield from self._grid.encode(places)
                 bar.update(len(places))
-
-    def width(self, items: Sequence[Item]) -> int:
-        """Numbers in a region, before any projection; 1 if no item has a picture."""
-        return next((regions.shape[1] for regions in self._raw(self._names(items)[:1])), 1)
 
     def fit(self, train: Sequence[Item], vocabulary: Vocabulary, width: int) -> None:
         """Find a projection to at most `width` numbers, from training items."""
