@@ -10,6 +10,7 @@ __all__ = [
     "LLM",
     "Region",
     "audit",
+    "compare",
     "debias",
     "demo",
     "dry_run",
@@ -28,6 +29,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from vqa_cf.apps.compare import compare as compare
     from vqa_cf.apps.debias import debias as debias
     from vqa_cf.apps.demo import demo as demo
     from vqa_cf.apps.dry_run import dry_run as dry_run
@@ -54,6 +56,7 @@ _HOMES = {
     "LLM": "apps.llm",
     "Region": "data.items",
     "audit": "apps.verbs",
+    "compare": "apps.compare",
     "debias": "apps.debias",
     "demo": "apps.demo",
     "dry_run": "apps.dry_run",
@@ -73,6 +76,7 @@ _all_ = [
     "LLM",
     "Region",
     "audit",
+    "compare",
     "debias",
     "demo",
     "dry_run",

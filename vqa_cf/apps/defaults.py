@@ -25,7 +25,9 @@ __all__ = [
     "INPAINTER_PRESET",
     "PASSES",
     "TOKEN_MODEL",
+    "SCORER_MODELS",
     "METHODS",
+    "CHOICE_METHODS",
     "EVALSETS",
 ]
 
@@ -53,8 +55,10 @@ PASSES = (1,)  # blocks in each pass of SPL_f; Wang et al. use 1, 4, 16
 
 # %% ../../nbs/apps/80a_defaults.ipynb #85dbdee7
 TOKEN_MODEL = "google-bert/bert-base-uncased"
+SCORER_MODELS = {"small": "google/bert_uncased_L-2_H-128_A-2", "paper": TOKEN_MODEL}
 METHODS = (  # the first is the default
     *("two-stage", "plain", "question-only", "rubi", "lmh", "css", "css-cl", "ssl"),
     *("look-alikes", "minus-prior", "inverted-prior"),
 )
+CHOICE_METHODS = ("ict", "plain", "question-only", "mask-answers", "mask-questions")
 EVALSETS = ("changed-priors", "fair", "adv", "pronoun-shift")

@@ -8,7 +8,7 @@ __all__ = ["MODEL_FILES", "plot_curve", "plot_answers", "ModelReport", "write_re
 # %% ../../nbs/apps/83d_model_report.ipynb #a9e8f273
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +17,12 @@ import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from .outputs import FORMAT_VERSION, write_json
+from .outputs import FORMAT_VERSION, SCORES, write_json
 from .pages import as_page, data_url, templates
 from .plots import to_svg
 from .prior_plots import literal, svg_of
+from ..data.files import write_rows
+from ..evaluation.intervals import intervals
 from ..evaluation.scores import summarise
 from ..training.loop import Epoch
 
@@ -80,11 +82,20 @@ class ModelReport:
     history: tuple[Epoch, ...] = field(default=(), repr=False)
     predictions: list[dict[str, Any]] = field(default_factory=list, repr=False)
 
+    def _summary(self, split: str) -> dict[str, Any]:
+        table = self.tables[split]
+        return asdict(summarise(table)) | (intervals(table) if "blind" in table else {})
+
+    @cached_property
+    def summaries(self) -> dict[str, dict[str, Any]]:
+        """The figures of each split that has labels."""
+        return {name: self._summary(name) for name, table in self.tables.items() if len(table)}
+
     @property
     def metrics(self) -> dict[str, Any]:
         """The contents of `metrics.json`."""
         splits: dict[str, Any] = {name: {"accuracy": None, "items": 0} for name in ("val", "test")}
-        splits |= {name: asdict(summarise(t)) for name, t in self.tables.items() if len(t)}
+        splits |= self.summaries
         return splits | {
             "format_version": FORMAT_VERSION,
             "method": self.run["settings"]["method"],
@@ -113,11 +124,14 @@ class ModelReport:
     def __str__(self) -> str:
         return "\n".join([self._headline, *self.notes])
 
+    def _curves(self) -> dict[str, bytes]:
+        names = _CURVES if self.history else ()
+        return {n: to_svg(partial(plot_curve, name=n), self.history, height=2.2) for n in names}
+
     def _repr_html_(self) -> str:
         labelled = {name: table for name, table in self.tables.items() if len(table)}
         plots = {"answers": svg_of(plot_answers, labelled)} if labelled else {}
-        for name in _CURVES if self.history else ():
-            plots[name] = to_svg(partial(plot_curve, name=name), self.history, height=2.2)
+        plots |= self._curves()
         return templates.get_template("model.html").render(
             headline=self._headline,
             metrics=self.metrics,
@@ -127,11 +141,18 @@ class ModelReport:
         )
 
 
-MODEL_FILES = ("metrics.json", "report.html")
+MODEL_FILES = ("metrics.json", SCORES, "report.html")
+_KEPT = ["id", "key", "cluster", "question_type", "score", "blind"]
 
 
 def write_report(report: ModelReport, folder: Path) -> None:
     """Write the figures and the page."""
     write_json(report.metrics, folder / "metrics.json")
+    rows = (
+        {"split": split} | row
+        for split in report.summaries
+        for row in report.tables[split].filter(_KEPT).to_dict("records")
+    )
+    write_rows(rows, folder / SCORES)
     page = as_page(report._repr_html_(), f"A model on {report.run['name']}")
     (folder / "report.html").write_text(page, encoding="utf-8")

@@ -5,6 +5,7 @@
 # %% auto #0
 __all__ = [
     "FORMAT_VERSION",
+    "SCORES",
     "hashed",
     "describe_run",
     "write_json",
@@ -31,6 +32,7 @@ from ..data.files import InputError, file_hash, write_rows
 
 # %% ../../nbs/apps/82_outputs.ipynb #f1c782ef
 FORMAT_VERSION = 1
+SCORES = "scores.jsonl"  # a model's score on each item
 
 
 def hashed(paths: Iterable[Path]) -> list[dict[str, str]]:

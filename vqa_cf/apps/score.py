@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ..data.datasets import Dataset
-from ..data.files import InputError, as_row, read_rows, warn
+from ..data.files import InputError, Row, as_row, read_rows, warn
 from ..data.items import Item
 from ..data.loading import load
 from ..evaluation.scores import Score, graded, summarise
@@ -27,28 +27,53 @@ def in_split(dataset: Dataset, split: str) -> list[Item]:
     raise InputError(f"no item is in the split {split!r}; choose from {names}")
 
 
-def _read(predictions: str | Path | Iterable[Mapping[str, Any]], ids: set[str]) -> dict[str, str]:
+def _option(row: Row, item: Item) -> str:
+    """The text of the option that a row names by its number or its text; "" for none."""
+    name, options = "choice" if "choice" in row.fields else "answer", item.choices or []
+    if (value := row.fields[name]) in (None, "", *options):
+        return value or ""
+    if type(value) is int and str(value) in options and name == "answer":
+        raise InputError(
+            f"{row.place}, field 'answer': {value} could be an option's number or its text; give "
+            "the number as 'choice', or the text in quotes"
+        )
+    if type(value) is not int or not 0 <= value < len(options):
+        raise InputError(
+            f"{row.place}, field '{name}': expected an option's text, or its number from 0 to "
+            f"{len(options) - 1}; got {value!r:.40}"
+        )
+    return options[value]
+
+
+def _read(
+    predictions: str | Path | Iterable[Mapping[str, Any]], items: Mapping[str, Item]
+) -> tuple[dict[str, str], bool]:
+    """Each answer by id, and whether they are options."""
     rows: Iterable[Any]
     if isinstance(predictions, str | Path):
         rows = read_rows(Path(predictions))
     else:
         rows = (as_row(f"prediction {n}", row) for n, row in enumerate(predictions, 1))
     said: dict[str, str] = {}
+    choices = not any(item.answers for item in items.values())
     for row in rows:
         if isinstance(row, InputError):
             raise row
-        for name in ("question_id", "answer"):
+        choices = choices or (not said and "choice" in row.fields)
+        for name in (
+            ("question_id",) if choices and "choice" in row.fields else ("question_id", "answer")
+        ):
             if type(value := row.fields.get(name)) not in (str, int):
                 found = f"got {value!r:.40}" if name in row.fields else "it is missing"
                 raise InputError(
                     f"{row.place}, field '{name}': expected text or a whole number; {found}"
                 )
         id = str(row.fields["question_id"])
-        if id in said or id not in ids:
+        if id in said or id not in items:
             fault = "is repeated" if id in said else "is not in the data set"
             raise InputError(f"{row.place}, field 'question_id': {id!r:.60} {fault}")
-        said[id] = str(row.fields["answer"])
-    return said
+        said[id] = _option(row, items[id]) if choices else str(row.fields["answer"])
+    return said, choices
 
 
 def score(
@@ -57,10 +82,16 @@ def score(
     *,
     split: str | None = None,  # score only this one
 ) -> Score:
-    """The official VQA accuracy of a list of predictions."""
+    """The accuracy of predictions: VQA's official one, or the share of right options."""
     dataset = data if isinstance(data, Dataset) else load(data)
-    require_answers(dataset.items)
-    said = _read(predictions, {item.id for item in dataset})
+    if not any(item.right_choice is not None for item in dataset):
+        require_answers(dataset.items)
+    said, choices = _read(predictions, {item.id: item for item in dataset})
+    if choices:  # one reference answer is matched as it is
+        rights = ((item, item.right_choice) for item in dataset)
+        dataset = Dataset(
+            i.replace(answers=None if right is None else [right]) for i, right in rights
+        )
     name = predictions if isinstance(predictions, str | Path) else "predictions"
     if not said:
         raise InputError(f"{name}: the list is empty")

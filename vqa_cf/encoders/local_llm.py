@@ -88,7 +88,14 @@ class LocalModel:
     def _inputs(self, requests: Sequence[Request]) -> Any:
         processor, _, model = self._parts
         pictures = [[open_picture(path) for path in request.pictures] for request in requests]
-        shown = {"images": pictures} if any(pictures) else {}
+        shown: dict[str, Any] = {"images": pictures} if any(pictures) else {}
+        tile = getattr(getattr(processor, "image_processor", None), "max_image_size", None)
+        if (
+            shown
+            and tile
+            and max(max(p.size) for own in pictures for p in own) <= tile["longest_edge"]
+        ):
+            shown["do_image_splitting"] = False  # SmolVLM would enlarge it into 17 tiles
         texts = [self._prompt(request) for request in requests]
         inputs = processor(
             text=texts, padding=True, add_special_tokens=False, return_tensors="pt", **shown
@@ -183,8 +190,9 @@ class LocalModel:
         if self._room(inputs) < 0:
             raise InputError(f"the LLM {self._source.name}: an item is longer than its context")
         mask = inputs["attention_mask"]
-        positions = (mask.cumsum(-1) - 1).clamp(min=0)  # so that padding changes nothing
+        if not mask.all():  # so that padding changes nothing
+            inputs["position_ids"] = (mask.cumsum(-1) - 1).clamp(min=0)
         with torch.inference_mode():
-            logits = model(**inputs, position_ids=positions, logits_to_keep=1).logits[:, -1]
+            logits = model(**inputs, logits_to_keep=1).logits[:, -1]
         tokens = [tokenizer.encode(word, add_special_tokens=False)[-1] for word in words]
         return logits.float().log_softmax(-1)[:, tokens].cpu().numpy(), int(mask.sum())

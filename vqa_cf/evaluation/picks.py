@@ -28,8 +28,7 @@ class Pick(NamedTuple):
     """One model's answer to one item."""
 
     turns: Sequence[int | None]  # the option chosen in each rotation, by its number in the item
-    p: Floats | None = None  # of each option as first shown, if the model says
-    faults: Sequence[str] = ()
+    p: Floats | None = None  # of each option as first shown
 
 
 def pick_by(item: Item, scores: Floats) -> Pick:

@@ -57,6 +57,11 @@ class Trained:
         space = {"space": self.space} if self.space else {}
         save_checkpoint(path, "answerer", config, learner=self.learner, **space)
 
+    def say(self, senses: Senses, items: Sequence[Item], blind: bool) -> list[str]:
+        """The answers, with the pictures or with a blank for each."""
+        unseen = [item.model_copy(update={"image": None}) for item in items] if blind else items
+        return self.answer(unseen, senses)
+
     def answer(self, items: Sequence[Item], senses: Senses) -> list[str]:
         """The model's answer to each item of the data set that `senses` was made for."""
         senses.expect(self.space, self.sizes.region, items)

@@ -8,7 +8,7 @@ __all__ = ["Sources", "Album"]
 # %% ../../nbs/training/61a_album.ipynb #0c3c087c
 import hashlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any
@@ -67,11 +67,13 @@ class Album:
             if found:
                 self._where[name] = found[0]
 
-    def add_counterfactuals(self, items: Sequence[Item]) -> None:
+    def add_counterfactuals(
+        self, items: Sequence[Item], parts: Collection[str] = ("i+", "i-")
+    ) -> None:
         """Find the I+ and I- that these items name; all must be there."""
         for item in items:
-            for field in ("image_plus", "image_minus"):
-                if not (name := getattr(item, field)):
+            for part, field in {"i+": "image_plus", "i-": "image_minus"}.items():
+                if part not in parts or not (name := getattr(item, field)):
                     continue
                 place: Any = self._dataset.counterfactual(name)
                 if self.sources.stored:

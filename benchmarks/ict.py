@@ -1,0 +1,104 @@
+"""Train multiple-choice methods with several seeds, and score each on several sets.
+
+    python benchmarks/ict.py DATA plain "ict ads=repaired,painted without=a-ict" \\
+        --folder WORK --on fair adv
+
+A run is a method and its settings. `ads` and `--on` name folders under WORK that hold a
+dataset.jsonl. The val split of each set is scored, or with --test its test split. Finished runs
+are kept in WORK, so a repeated command only trains what is missing.
+"""
+
+import argparse
+import json
+import time
+from dataclasses import asdict, replace
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import vqa_cf
+from vqa_cf.apps import defaults
+from vqa_cf.evaluation.choice_protocol import ChoiceStudy
+from vqa_cf.evaluation.explanations import explain, recalls
+from vqa_cf.evaluation.picks import best_option
+from vqa_cf.training.ads import with_ads
+from vqa_cf.training.album import Sources
+from vqa_cf.training.choice_recipes import CHOICE_PRESETS, make_choice_recipe
+from vqa_cf.training.sights import Sights
+from vqa_cf.training.splits import divide
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("data", type=Path)
+parser.add_argument("runs", nargs="+")
+parser.add_argument("--folder", type=Path, required=True)
+parser.add_argument("--on", nargs="*", default=[])
+parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+parser.add_argument("--fast", action="store_true")
+parser.add_argument("--test", action="store_true")
+args = parser.parse_args()
+
+names = (None, None) if args.fast else (defaults.IMAGE_MODEL, defaults.SCORER_MODELS["small"])
+sources = Sources(False, *names, cells=CHOICE_PRESETS["small"].cells)
+dataset = vqa_cf.load(args.data)
+sets = {"standard": dataset} | {n: vqa_cf.load(args.folder / n / "dataset.jsonl") for n in args.on}
+splits = divide(dataset.items, choices=True)
+
+
+@cache
+def study_with(ads):
+    train, sights = splits.train, Sights(sources, dataset)
+    for name in filter(None, ads.split(",")):
+        train = with_ads(train, vqa_cf.load(args.folder / name / "dataset.jsonl"))
+    sights.add_counterfactuals(train)
+    return ChoiceStudy(replace(splits, train=train), sights, "small")
+
+
+seen_in = {}  # the projection comes from the original training pictures, so all runs share it
+
+
+def measure(model, name, split):
+    items = [item for item in sets[name] if item.split == split]
+    if (name, split) not in seen_in:
+        seen_in[name, split] = model.look(items, Sights(sources, sets[name]))
+    seen = seen_in[name, split]
+    scores = zip(items, model.learner.score(items, seen), strict=True)
+    found = {name: 100 * np.mean([best_option(item, own) == item.answer for item, own in scores])}
+    if name != "standard" and any(item.objects for item in items):
+        recall = recalls(
+            items, explain(model.learner, items, [i.right_choice for i in items], seen)
+        )
+        found |= {f"{ranking}@{k}": value for (ranking, k), value in recall.mean().items()}
+    return found
+
+
+def result(run, seed):
+    method, *settings = run.split()
+    settings = dict(setting.split("=") for setting in settings)
+    ads, rate = settings.pop("ads", ""), settings.pop("rate", None)
+    texts = {name: settings.pop(name) for name in ("backbone", "without") if name in settings}
+    numbers = {name: json.loads(value) for name, value in settings.items()}
+    recipe = make_choice_recipe(method, **texts, **numbers, seed=seed, items=len(splits.train))
+    recipe = replace(recipe, rate=float(rate or recipe.rate))
+    key, log = [ads, asdict(recipe), args.on], args.folder / "runs.jsonl"
+    for row in map(json.loads, log.read_text().splitlines() if log.exists() else []):
+        if row["key"] == key:
+            return row
+    study = study_with(ads)
+    model, start = study.untrained(recipe), time.process_time()
+    row = {"key": key, "curve": [round(epoch.val, 1) for epoch in study.run(model, "cpu")]}
+    seconds = time.process_time() - start
+    for split in ("val", "test"):
+        row[split] = {k: v for name in sets for k, v in measure(model, name, split).items()}
+        row[split]["seconds"] = seconds
+    with log.open("a") as file:
+        print(json.dumps(row), file=file)
+    print(run, seed, row["curve"], {k: round(v, 1) for k, v in row["val"].items()}, flush=True)
+    return row
+
+
+split = "test" if args.test else "val"
+rows = [{"run": run, **result(run, seed)[split]} for seed in args.seeds for run in args.runs]
+runs = pd.DataFrame(rows).groupby("run", sort=False)
+print((runs.mean().round(1).astype(str) + " ± " + runs.std().round(1).astype(str)).to_string())
