@@ -6,11 +6,20 @@
 __all__ = ["Layer"]
 
 # %% ../../nbs/models/53b_layers.ipynb #52dd2271
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 
 # %% ../../nbs/models/53b_layers.ipynb #ea899b46
+def _attend(q: Tensor, k: Tensor, v: Tensor, allowed: Tensor) -> Tensor:
+    if not q.is_cpu:
+        return functional.scaled_dot_product_attention(q, k, v, allowed)
+    with torch.autocast("cpu", enabled=False):  # for short rows, 16 bits are slower here
+        heard = functional.scaled_dot_product_attention(q.float(), k.float(), v.float(), allowed)
+    return heard.to(q.dtype)
+
+
 class Layer(nn.Module):
     """One transformer layer over a flat list of tokens."""
 
@@ -37,7 +46,7 @@ class Layer(nn.Module):
         filled: Tensor,  # (P, L)
     ) -> Tensor:
         q, k, v = (self._table(f(x), slots, filled) for f in (self.query, self.key, self.value))
-        heard = functional.scaled_dot_product_attention(q, k, v, filled[:, None, None])
+        heard = _attend(q, k, v, filled[:, None, None])
         return self._finish(x, heard.transpose(1, 2).reshape(-1, x.shape[1]).index_select(0, slots))
 
     def summarise(self, x: Tensor, slots: Tensor, filled: Tensor) -> tuple[Tensor, Tensor]:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from .layers import Layer
 from .pieces import MAX_OPTION, MAX_QUESTION, Pieces
@@ -19,7 +20,7 @@ from .scorers import Pairs, Scored
 # %% ../../nbs/models/54_single_stream.ipynb #7e2042ad
 FORMS = ("uniter", "vl-bert")
 PLACES = MAX_QUESTION + MAX_OPTION + 4
-_WAVES = 8
+_WAVES, _ROUNDED = 8, 128
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class Tokens(NamedTuple):
     slots: Tensor
     filled: Tensor
     words: int  # how many rows of x are words
+    spare: int  # a slot that is not filled
 
 
 class _Sight(nn.Module):
@@ -90,7 +92,7 @@ class SingleStream(nn.Module):
         """The input of the first layer."""
         tokens = self.pieces(pairs.questions, pairs.options).to(pairs.regions.device)
         pair, place, word, region, segment = tokens.T
-        (count, k), longest = pairs.present.shape, int(place.max()) + 1
+        (count, k), longest = pairs.present.shape, int(place.max()) + 2  # with a place to spare
         v = self.sight(pairs.regions, pairs.boxes).flatten(0, 1)
         points = (region < k) & pairs.present[pair, region % k]  # or the tag has no box
         region = region * points
@@ -105,11 +107,17 @@ class SingleStream(nn.Module):
         slots = torch.cat([pair * (longest + k) + place, owner * (longest + k) + longest + number])
         filled = pairs.present.new_zeros(count * (longest + k)).index_fill(0, slots, True)
         x = self.drop(torch.cat([text, self.region_norm(seen)]))
-        return Tokens(x, slots, filled.view(count, -1), len(text))
+        return Tokens(x, slots, filled.view(count, -1), len(text), longest - 1)
 
     def read(self, tokens: Tokens) -> Scored:
         """The scores of pairs that are embedded."""
-        x, slots, filled, _ = tokens
+        x, slots, filled, _, spare = tokens
+        # A CPU compiles a 16-bit kernel for each new shape, so keep the shapes few.
+        extra = -len(x) % _ROUNDED
+        x, slots = (
+            functional.pad(x, (0, 0, 0, extra)),
+            functional.pad(slots, (0, extra), value=spare),
+        )
         *early, last = self.layers
         for layer in early:
             x = layer(x, slots, filled)
