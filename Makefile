@@ -11,7 +11,7 @@ endif
 
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test test-slow lint export check-export outputs docs setup
+.PHONY: demo test test-slow bench lint export check-export outputs docs setup
 
 demo: setup
 	$(BIN)/vqa-cf demo --out out/demo
@@ -22,6 +22,10 @@ test: setup
 
 test-slow: setup
 	$(BIN)/pytest -m slow
+
+# ONLY="speed loading" picks scripts, and DATA names the folder of public data sets.
+bench: setup
+	OMP_NUM_THREADS=1 DATA="$(DATA)" $(BIN)/python benchmarks/bench.py $(ONLY)
 
 lint: setup
 	$(BIN)/ruff check $(SOURCES)

@@ -1,7 +1,4 @@
-"""Requests a second with 16 at a time, against one, at a stand-in server with a fixed latency.
-
-python benchmarks/llm_throughput.py [SECONDS]
-"""
+"""Requests a second with 16 at a time, against one, at a stand-in server with a fixed latency."""
 
 import os
 import sys
@@ -9,12 +6,16 @@ import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from ratios import Row
+
 from vqa_cf.apps.llm import LLM, connect
 from vqa_cf.text.prompts import Prompts, read_draft
 from vqa_cf.text.references import References
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from llm_server import Server, draft
+
+LATENCY = 0.25
 
 
 def rate(url, concurrency, count):
@@ -29,14 +30,18 @@ def rate(url, concurrency, count):
     return count / (time.perf_counter() - start)
 
 
-def main(latency=0.25):
-    server = Server(lambda body: time.sleep(float(latency)) or draft(["b", "c", "d"]))
+def rows():
+    server = Server(lambda body: time.sleep(LATENCY) or draft(["b", "c", "d"]))
     with TemporaryDirectory() as cache:
         os.environ["VQA_CF_CACHE"] = cache
         rate(server.url, 2, 2)  # the client imports parts of itself on first use
-        one, many = rate(server.url, 1, 40), rate(server.url, 16, 640)
-    print(f"one at a time: {one:.1f}/s; 16 at a time: {many:.1f}/s; ratio {many / one:.1f}")
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+        one, many = rate(server.url, 1, 20), rate(server.url, 16, 640)
+    server.close()
+    yield Row(
+        f"16 LLM requests at a time, at a stand-in server that takes {LATENCY} s",
+        "one at a time",
+        many / one,
+        unit="× as fast",
+        at_least=12,
+        details=f"{many:.1f} and {one:.1f} a second, by the wall clock",
+    )

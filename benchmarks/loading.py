@@ -1,20 +1,18 @@
 """Time loading generated VQA v2 files against a bare `json.load`, and measure peak memory.
 
-Usage: python benchmarks/loading.py [--questions N] [--repeats R]
-
 Each measurement is one fresh process. Times are processor seconds and leave out the imports.
 """
 
-import argparse
 import json
 import random
 import resource
-import statistics
 import subprocess
 import sys
 import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
+
+from ratios import Row
 
 QUESTIONS = "v2_OpenEnded_mscoco_train2014_questions.json"
 ANNOTATIONS = "v2_mscoco_train2014_annotations.json"
@@ -60,34 +58,25 @@ def measure(what: str, folder: Path) -> None:
 
 
 def run(what: str, folder: Path, count: int) -> tuple[float, float]:
-    command = [sys.executable, __file__, "--measure", what, str(folder)]
+    command = [sys.executable, __file__, what, str(folder)]
     loaded, seconds, mebibytes = subprocess.check_output(command).split()
     if int(loaded) != count:
         raise SystemExit(f"{what} loaded {int(loaded)} of {count} questions")
     return float(seconds), float(mebibytes)
 
 
-def compare(count: int, repeats: int) -> None:
+def rows():
+    count = 450_000
     with TemporaryDirectory() as name:
-        generate(folder := Path(name), count)
-        runs = [(*run("ours", folder, count), *run("bare", folder, count)) for _ in range(repeats)]
-    ours, peak, bare, bare_peak = map(statistics.median, zip(*runs, strict=True))
-    print(
-        f"{count:,} questions: load {ours:.1f} s, json.load {bare:.1f} s, "
-        f"{ours / bare:.2f} times as long; peak {peak:,.0f} MiB "
-        f"({peak * 1024 / count:.1f} KiB a question), json.load {bare_peak:,.0f} MiB",
-        flush=True,
-    )
+        generate(folder := Path(name), count // 4)
+        _, quarter = run("ours", folder, count // 4)
+        generate(folder, count)
+        (ours, peak), (bare, _) = run("ours", folder, count), run("bare", folder, count)
+    work = f"Loading {count:,} VQA questions"
+    times, peaks = f"{ours:.1f} and {bare:.1f} CPU s", f"{peak:,.0f} and {quarter:,.0f} MiB"
+    yield Row(work, "`json.load`", ours / bare, unit="× as long", at_most=3, details=times)
+    yield Row(work, "a quarter", peak / quarter, unit="× the memory", at_most=4, details=peaks)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--questions", type=int, default=450_000)
-    parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--measure", nargs=2, help=argparse.SUPPRESS)
-    arguments = parser.parse_args()
-    if arguments.measure:
-        measure(arguments.measure[0], Path(arguments.measure[1]))
-    else:
-        for share in (4, 2, 1):
-            compare(arguments.questions // share, arguments.repeats)
+    measure(sys.argv[1], Path(sys.argv[2]))

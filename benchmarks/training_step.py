@@ -1,12 +1,10 @@
-"""Time a step of stage two against a plain step, on random batches of a realistic shape.
-
-Usage: python benchmarks/training_step.py
-"""
+"""Time a step of stage two against a plain step, on random batches of a realistic shape."""
 
 import time
 
 import numpy as np
 import torch
+from ratios import Row
 
 from vqa_cf.models.answerers import Batch
 from vqa_cf.models.backbones import Sizes
@@ -49,14 +47,21 @@ def stepper(recipe, sizes, batch):
     return step
 
 
-torch.manual_seed(0)
-print("| preset | backbone | plain, ms | stage two, ms | ratio |\n|---|---|---|---|---|")
-for preset, (regions, sizes, steps) in SHAPES.items():
-    for backbone in ("updn", "san"):
-        recipes = [make_recipe(method, backbone, preset) for method in ("plain", "two-stage")]
-        batch = batch_of(recipes[0].batch_size, regions, sizes)
-        pair = [stepper(recipe, sizes, batch) for recipe in recipes]
-        # In turn, so that both meet the same load; the first step also sets up the optimiser.
-        times = [[step() for step in pair] for _ in range(1 + steps)][1:]
-        plain, staged = 1000 * np.median(times, axis=0)
-        print(f"| {preset} | {backbone} | {plain:.0f} | {staged:.0f} | {staged / plain:.2f} |")
+def rows():
+    torch.manual_seed(0)
+    for preset, (regions, sizes, steps) in SHAPES.items():
+        for backbone in ("updn", "san"):
+            recipes = [make_recipe(method, backbone, preset) for method in ("plain", "two-stage")]
+            batch = batch_of(recipes[0].batch_size, regions, sizes)
+            pair = [stepper(recipe, sizes, batch) for recipe in recipes]
+            # In turn, so that both meet the same load; the first step also sets up the optimiser.
+            times = [[step() for step in pair] for _ in range(1 + steps)][1:]
+            plain, staged = 1000 * np.median(times, axis=0)
+            yield Row(
+                f"A step of stage two: `{backbone}`, {preset} preset",
+                "a plain step",
+                staged / plain,
+                unit="× as long",
+                at_most=1.5,
+                details=f"{staged:,.0f} and {plain:,.0f} CPU ms",
+            )
