@@ -66,7 +66,7 @@ _ROWS = {
 
 def plot_question_types(splits: Mapping[str, Mapping[str, Any]], ax: Axes) -> None:
     """The accuracy on the commonest types of question, in each split."""
-    names = []
+    names = list[str]()
     for split, found in splits.items():
         types = sorted(found["question_types"].items(), key=lambda pair: -pair[1]["items"])
         for name, own in types[:_TYPES]:

@@ -107,7 +107,11 @@ def evaluate(
         notes.append(f"{unread:,} of the items are synthetic, and nobody has reviewed them.")
     for note in notes:
         warn(note)
-    settings = candidate.settings | {"split": split, "max_items": max_items, "device": device}
+    settings: dict[str, Any] = candidate.settings | {
+        "split": split,
+        "max_items": max_items,
+        "device": device,
+    }
     models = candidate.models | (
         {f"rationale {k}": v for k, v in second.models.items()} if second else {}
     )

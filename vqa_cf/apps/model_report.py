@@ -149,7 +149,7 @@ def write_report(report: ModelReport, folder: Path) -> None:
     """Write the figures and the page."""
     write_json(report.metrics, folder / "metrics.json")
     rows = (
-        {"split": split} | row
+        {"split": split} | {str(name): value for name, value in row.items()}
         for split in report.summaries
         for row in report.tables[split].filter(_KEPT).to_dict("records")
     )

@@ -116,7 +116,11 @@ def train(
     sources = sources_for(recipe, bool(features), fast, image_model, text_model)
     album: Any = (Sights if choices else Senses)(sources, dataset, open_all(features), device)
     notes, identity = list(splits.notes), asdict(recipe) | {"data": splits.digest}
-    if name is None and any(i.answers and i.right_choice is not None for i in splits.train):
+    if (
+        name is None
+        and method in defaults.CHOICE_METHODS
+        and any(i.answers and i.right_choice is not None for i in splits.train)
+    ):
         task, other = ("options", "updn") if choices else ("reference answers", FORMS[0])
         notes.append(
             f"The model is trained on the {task}; --backbone {other} takes the set's other labels."

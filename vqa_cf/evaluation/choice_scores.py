@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..data.files import as_row
+from ..data.files import Row
 from ..data.items import Item
 from ..data.vcr import vcr_item, vcr_row
 from .intervals import accuracy_of, intervals
@@ -51,7 +51,7 @@ def rationales_of(items: Sequence[Item]) -> list[Item]:
     having = [i for i in items if i.right_choice is not None and fields <= dict(i).keys()]
     if len({str(dict(item)["rationale_choices"]) for item in having}) == 1 < len(having):
         return []
-    rows = (as_row(f"item {item.id!r}", vcr_row(item.to_record())) for item in having)
+    rows = (Row(f"item {item.id!r}", vcr_row(item.to_record())) for item in having)
     asked = (vcr_item(row, None, rationale=True) for row in rows)
     return [
         item.replace(question=why.question, choices=why.choices, answer=why.answer)

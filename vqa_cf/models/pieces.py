@@ -77,7 +77,7 @@ def learn_pieces(texts: Iterable[str]) -> Pieces:
     counts = Counter(
         word for text in texts for word, _ in split.pre_tokenize_str(lower.normalize_str(text))
     )
-    known = ["[CLS]", "[SEP]", "[MASK]", "[UNK]", *(w for w, _ in counts.most_common(_MOST_WORDS))]
+    known = ["[CLS]", "[SEP]", "[MASK]", "[UNK]", *sorted(dict(counts.most_common(_MOST_WORDS)))]
     tokenizer = Tokenizer(models.WordLevel({word: n for n, word in enumerate(known)}, "[UNK]"))
     tokenizer.normalizer, tokenizer.pre_tokenizer = lower, split
     return Pieces(tokenizer.to_str(), range(3))

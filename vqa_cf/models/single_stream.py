@@ -61,7 +61,7 @@ class _Sight(nn.Module):
             sides = boxes[..., 2:] - boxes[..., :2]
             geometry = torch.cat([boxes, sides, sides.prod(-1, keepdim=True)], -1) - 0.5
             v: Tensor = self.norms[0](self.what(regions)) + self.norms[1](self.where(geometry))
-            return v / 2**0.5
+            return v.mul(0.5**0.5)
         angles = (boxes[..., None] * 1.6 ** torch.arange(_WAVES, device=boxes.device)).flatten(-2)
         v = self.norms[0](
             self.what(regions) + self.where(torch.cat([angles.sin(), angles.cos()], -1))

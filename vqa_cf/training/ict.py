@@ -90,7 +90,7 @@ class ChoiceLearner(Trainee):
             pairs = self.shown(pairs_of(shown, seen).to(device))
             scores = scored(self.model, pairs.blind() if blind else pairs).scores
             sizes = [len(item.choices or []) for item in part]
-            found += [own.numpy() for own in scores.float().cpu().split(sizes)]
+            found += [own.numpy() for own in torch.split(scores.float().cpu(), sizes)]
         for item, own in zip(items, found, strict=True):
             if not np.isfinite(own).all():
                 raise InputError(

@@ -75,7 +75,7 @@ class ImageICT(Method):
             return loss
         used, triples = batch.triples.unique(return_inverse=True)
         z = model.join(_rows(batch.batch, used))
-        return loss + self.delta * contrast(z, triples, self.tau).sum() / batch.originals
+        return loss.add(contrast(z, triples, self.tau).sum(), alpha=self.delta / batch.originals)
 
     def predict(self, model: Answerer, batch: Batch) -> Tensor:
         return self.base.predict(model, batch)

@@ -23,7 +23,7 @@ from ..encoders.image_text import ClipEncoder
 from ..encoders.tokens import TokenEncoder
 from ..models.space import Space
 from .album import Album, Sources
-from .examples import Examples, Reader, no_vectors
+from .examples import Examples, Reader, no_vectors, picture_of
 from .vocabulary import Vocabulary, tokens
 
 
@@ -90,7 +90,7 @@ class Senses(Album):
 
     def fit(self, train: Sequence[Item], vocabulary: Vocabulary, width: int) -> None:
         """Find a projection to at most `width` numbers, from training items."""
-        names = self._names(train)
+        names = list(dict.fromkeys(picture_of(item) for item in train if self.sees(item)))
         sample = np.concatenate(list(self._raw(names[:: -(-len(names) // _SAMPLE)])))
         self.space = Space(sample.shape[1], min(width, sample.shape[1]))
         self.space.fit(torch.from_numpy(sample))
