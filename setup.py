@@ -13,7 +13,7 @@ setup(
     install_requires=settings["requirements"].split(),
     extras_require={
         extra: settings[f"{extra}_requirements"].split()
-        for extra in ("datasets", "hdf5", "onnx", "dev")
+        for extra in ("datasets", "hdf5", "onnx", "review", "dev")
     },
     entry_points={
         "console_scripts": settings["console_scripts"].split(),

@@ -9,15 +9,18 @@ __all__ = [
     "Item",
     "LLM",
     "Region",
+    "apply_review",
     "audit",
     "debias",
     "demo",
     "dry_run",
     "evalset",
     "evaluate",
+    "explore",
     "generate_scenes",
     "inpaint",
     "load",
+    "review",
     "score",
     "train",
     "train_inpainter",
@@ -28,13 +31,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from vqa_cf.apps.apply_review import apply_review as apply_review
     from vqa_cf.apps.debias import debias as debias
     from vqa_cf.apps.demo import demo as demo
     from vqa_cf.apps.dry_run import dry_run as dry_run
     from vqa_cf.apps.evalset import evalset as evalset
     from vqa_cf.apps.evaluate import evaluate as evaluate
+    from vqa_cf.apps.explorer import explore as explore
     from vqa_cf.apps.inpaint import inpaint as inpaint
     from vqa_cf.apps.llm import LLM as LLM
+    from vqa_cf.apps.review import review as review
     from vqa_cf.apps.score import score as score
     from vqa_cf.apps.train import train as train
     from vqa_cf.apps.train_inpainter import train_inpainter as train_inpainter
@@ -53,15 +59,18 @@ _HOMES = {
     "Item": "data.items",
     "LLM": "apps.llm",
     "Region": "data.items",
+    "apply_review": "apps.apply_review",
     "audit": "apps.verbs",
     "debias": "apps.debias",
     "demo": "apps.demo",
     "dry_run": "apps.dry_run",
     "evalset": "apps.evalset",
     "evaluate": "apps.evaluate",
+    "explore": "apps.explorer",
     "generate_scenes": "data.scenes",
     "inpaint": "apps.inpaint",
     "load": "data.loading",
+    "review": "apps.review",
     "score": "apps.score",
     "train": "apps.train",
     "train_inpainter": "apps.train_inpainter",
@@ -72,15 +81,18 @@ _all_ = [
     "Item",
     "LLM",
     "Region",
+    "apply_review",
     "audit",
     "debias",
     "demo",
     "dry_run",
     "evalset",
     "evaluate",
+    "explore",
     "generate_scenes",
     "inpaint",
     "load",
+    "review",
     "score",
     "train",
     "train_inpainter",

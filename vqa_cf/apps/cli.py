@@ -17,7 +17,7 @@ from typing import Annotated
 import typer
 
 import vqa_cf
-from . import defaults, flags, image_commands, training_commands
+from . import defaults, flags, image_commands, review_commands, training_commands
 
 # %% ../../nbs/apps/86_cli.ipynb #8ab0a998
 app = typer.Typer(
@@ -29,6 +29,7 @@ app = typer.Typer(
 )
 app.add_typer(image_commands.app)
 app.add_typer(training_commands.app)
+app.add_typer(review_commands.app)
 
 
 # %% ../../nbs/apps/86_cli.ipynb #918ffec2

@@ -27,6 +27,7 @@ __all__ = [
     "TOKEN_MODEL",
     "METHODS",
     "EVALSETS",
+    "REMEDIES",
 ]
 
 # %% ../../nbs/apps/80a_defaults.ipynb #5606c332
@@ -58,3 +59,4 @@ METHODS = (  # the first is the default
     *("look-alikes", "minus-prior", "inverted-prior"),
 )
 EVALSETS = ("changed-priors", "fair", "adv", "pronoun-shift")
+REMEDIES = ("regroup", "shrink", "drop")  # for a shared set that loses a member in review
