@@ -120,9 +120,7 @@ class Review:
         self._place = self._next_undecided(-1)  # in `_shown`; one past its end when none is left
         self._keyboard, self._heading, self._notice = Keyboard(), widgets.HTML(), widgets.HTML()
         self._question, self._pictures, self._details = (widgets.HTML() for _ in range(3))
-        self._progress = widgets.IntProgress(
-            max=len(queue), layout={"width": "auto", "height": "8px"}
-        )
+        self._progress = widgets.IntProgress(max=len(queue), layout={"width": "auto"})
         self._filter = widgets.Dropdown(
             options=("all", *VERDICTS), description="Show", layout={"width": "auto"}
         )

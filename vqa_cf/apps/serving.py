@@ -78,6 +78,11 @@ def serve(
     config.VoilaConfiguration.kernel_spec_manager_class = OwnKernel
     config.VoilaConfiguration.show_tracebacks = True
     config.VoilaConfiguration.file_allowlist = []
+    config.Voila.tornado_settings = {
+        "allow_remote_access": False,
+        "headers": {"Content-Security-Policy": _POLICY},
+        "ws_ping_timeout": 30_000,  # Tornado warns of Jupyter's default
+    }
     config.KernelManager.transport = "ipc" if sys.platform == "linux" else "tcp"
     with TemporaryDirectory(prefix="vqa-cf-") as folder:
         notebook = nbformat.v4.new_notebook(
@@ -96,10 +101,6 @@ def serve(
             config_file_paths=[folder],
             connection_dir_root=folder,
             log_level=logging.ERROR,
-            tornado_settings={
-                "allow_remote_access": False,
-                "headers": {"Content-Security-Policy": _POLICY},
-            },
         )
         server.initialize([str(path)])
         server.start()

@@ -54,7 +54,7 @@ function serve(root, model, signal) {
   root.tabIndex = 0;
   root.dataset.lmSuppressShortcuts = "true";
   root.addEventListener("click", onClick, { capture: true, signal });
-  root.addEventListener("keydown", onKey, { signal });
+  root.addEventListener("keydown", onKey, { capture: true, signal }); // text boxes stop bubbling
   model.on("change:turn", onTurn);
   signal.addEventListener("abort", () => model.off("change:turn", onTurn));
   root.classList.add("vqa-keys");
