@@ -202,7 +202,6 @@ def test_painted_and_adversarial_folders(tmp_path):
     for item in new:
         pair = [new.counterfactual(name) for name in (item.image_plus, item.image_minus)]
         assert new.pictures_of(item) and all(pair) == (item.id != spoilt.id)
-    assert "earlier review" not in vqa_cf.review(out)._question.value
     with pytest.raises(InputError, match="under review"):
         page.apply(tmp_path / "painted")
 

@@ -43,6 +43,11 @@ def _show(widget: widgets.DOMWidget, shown: object) -> None:
     widget.layout.display = None if shown else "none"
 
 
+def _failure(what: str, error: Exception) -> str:
+    kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
+    return piece("notice", f"{what}: {kind}{error}", True)
+
+
 class _Row:
     """One option and its buttons."""
 
@@ -62,7 +67,7 @@ class _ApplyPanel:
         self._ledger, first = ledger, ledger.subject.dataset.sources[0]
         self._base = ledger.subject.folder or first.parent
         wide = {"style": {"description_width": "initial"}, "layout": {"width": "auto"}}
-        name = "reviewed" if ledger.subject.folder else f"{first.stem}-reviewed"
+        self._name = name = "reviewed" if ledger.subject.folder else f"{first.stem}-reviewed"
         self.out = widgets.Text(name, description="New folder", continuous_update=False, **wide)
         self.broken = widgets.Dropdown(options=defaults.REMEDIES, description="Broken sets", **wide)
         _show(self.broken, shared_sets(ledger.subject.dataset))
@@ -80,7 +85,7 @@ class _ApplyPanel:
         self.broken.index = 0
 
     def _apply(self) -> str:
-        out = self._base / Path(self.out.value.strip()).expanduser()
+        out = self._base / Path(self.out.value.strip() or self._name).expanduser()
         self.result.value = piece(
             "notice", "Applying, then auditing. With models this takes minutes."
         )
@@ -93,7 +98,7 @@ class _ApplyPanel:
                 fast=self.fast.value,
             )
         except Exception as error:  # said here too, where the reader is looking
-            self.result.value = piece("notice", str(error), True)
+            self.result.value = _failure("Not done", error)
             raise
         self.result.value = piece("notice", f"Wrote {out}") + report._repr_html_()
         return "The decisions are applied."
@@ -101,6 +106,12 @@ class _ApplyPanel:
 
 # %% ../../nbs/apps/84rf_review.ipynb #f789dc99
 _SIDE = 800  # pixels
+_VERDICT_BUTTONS: dict[Action, tuple[str, str, str]] = {
+    "accept": ("Accept (A)", "a", "success"),
+    "reject": ("Reject (R)", "r", "danger"),
+    "bad_pictures": ("Bad I+ or I− (P)", "p", "warning"),
+    "bad_rewording": ("Bad rewording (W)", "w", "warning"),
+}
 _DONE = {
     "accept": "Accepted",
     "reject": "Rejected",
@@ -129,12 +140,7 @@ class Review:
         button, decide = self._button, self._decide
         self._verdicts = {
             action: button(label, key, partial(decide, action), decides=True, button_style=style)
-            for action, label, key, style in (
-                ("accept", "Accept (A)", "a", "success"),
-                ("reject", "Reject (R)", "r", "danger"),
-                ("bad_pictures", "Bad I+ or I− (P)", "p", "warning"),
-                ("bad_rewording", "Bad rewording (W)", "w", "warning"),
-            )
+            for action, (label, key, style) in _VERDICT_BUTTONS.items()
         }
         self._undo = button("Undo (U)", "u", self._take_back)
         self._back = button("Back (←)", "arrowleft", partial(self._move, -1))
@@ -174,12 +180,16 @@ class Review:
     def _attempt(self, act: Callable[[], str]) -> None:
         try:
             self._notice.value = piece("notice", act())
-            self._draw()
         except Exception as error:
-            kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
-            self._notice.value = piece("notice", f"Not done: {kind}{error}", True)
-        finally:
-            self._keyboard.turn += 1
+            self._notice.value = _failure("Not done", error)
+        try:
+            self._draw()
+        except Exception as error:  # half of one item and half of another must not be judged
+            self._notice.value = _failure("This item cannot be shown", error)
+            _show(self._body, False)
+            for button in self._verdicts.values():
+                button.disabled = True
+        self._keyboard.turn += 1
 
     @property
     def item(self) -> Item | None:

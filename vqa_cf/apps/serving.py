@@ -29,6 +29,17 @@ def _code(verb: str, arguments: Mapping[str, Any]) -> str:
     return f"import json\nimport vqa_cf\n\nvqa_cf.{verb}(**json.loads({text!r}))"
 
 
+def _notebook(verb: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    cell = {"cell_type": "code", "source": _code(verb, arguments), "metadata": {}, "outputs": []}
+    kernel = {"name": "python3", "display_name": "Python", "language": "python"}
+    return {
+        "cells": [cell | {"execution_count": None}],
+        "metadata": {"title": f"vqa-cf {verb}", "kernelspec": kernel},
+        "nbformat": 4,
+        "nbformat_minor": 4,
+    }
+
+
 def require_voila() -> None:
     """Refuse to go on without the packages that serve a page."""
     if not (find_spec("voila") and find_spec("ipykernel")):
@@ -57,7 +68,6 @@ def serve(
     announce: Callable[[str], None],  # is given the address, once the server listens
 ) -> None:
     """Serve a verb's page until interrupted."""
-    import nbformat.v4
     from jupyter_client.kernelspec import KernelSpecManager
     from traitlets.config import Config
     from voila.app import Voila
@@ -74,6 +84,7 @@ def serve(
             if browser:
                 _open_browser(url, Path(folder))
 
+    logging.getLogger("tornado").setLevel(logging.ERROR)  # it warns of Jupyter's own defaults
     config = Config()
     config.VoilaConfiguration.kernel_spec_manager_class = OwnKernel
     config.VoilaConfiguration.show_tracebacks = True
@@ -81,17 +92,10 @@ def serve(
     config.Voila.tornado_settings = {
         "allow_remote_access": False,
         "headers": {"Content-Security-Policy": _POLICY},
-        "ws_ping_timeout": 30_000,  # Tornado warns of Jupyter's default
     }
     config.KernelManager.transport = "ipc" if sys.platform == "linux" else "tcp"
     with TemporaryDirectory(prefix="vqa-cf-") as folder:
-        notebook = nbformat.v4.new_notebook(
-            cells=[nbformat.v4.new_code_cell(_code(verb, arguments))],
-            metadata={
-                "title": f"vqa-cf {verb}",
-                "kernelspec": {"name": "python3", "display_name": "Python", "language": "python"},
-            },
-        )
+        notebook = _notebook(verb, arguments)
         (path := Path(folder, f"{verb}.ipynb")).write_text(json.dumps(notebook), encoding="utf-8")
         server = Server(
             config=config,

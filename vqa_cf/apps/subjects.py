@@ -96,7 +96,9 @@ def _audited_file(folder: Path, run: Mapping[str, Any]) -> Path:
     images = (folder / (run.get("images") or ".")).resolve()
     for first in run.get("inputs", [])[:1]:
         for place in (folder, *folder.parents[:2], Path.cwd(), images, images.parent):
-            if (path := place / first["file"]).is_file() and file_hash(path) == first["sha256"]:
+            if (path := place / str(first["file"])).is_file() and file_hash(path) == first[
+                "sha256"
+            ]:
                 return path
     raise InputError(
         f"{folder}: an audit holds no items, and {run.get('name')} has moved or changed since; "

@@ -30,7 +30,7 @@ def shared_sets(items: Iterable[Item]) -> list[list[Item]]:
     for item in items:
         if item.group and not unusable(item):
             alike[item.group, tuple(map(answer_key, item.choices or []))].append(item)
-    found = []
+    found: list[list[Item]] = []
     for (_, options), members in alike.items():
         by_answer = [[item for item in members if item.answer == n] for n in range(len(options))]
         if len(set(map(len, by_answer))) == 1:
