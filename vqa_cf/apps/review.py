@@ -243,7 +243,7 @@ class Review:
         if item not in self._shown:
             self._filter.value = "all"
         self._place, self._editing = self._shown.index(item), None
-        return f"Undone: {_DONE[undone.action].lower()} {item.id:.80}."
+        return f"Undone: {_DONE[undone.action]} {item.id:.80}."
 
     def _draw(self) -> None:
         ledger, item = self._ledger, self.item
