@@ -103,6 +103,7 @@ def test_review(quiz):
     assert (kept[1].id, kept[1].choices[2]) == ("q3", "a <b>rare</b> $1$")
 
 
+@pytest.mark.slow
 def test_explorer(quiz, tmp_path):
     vqa_cf.audit(quiz, tmp_path / "audit", fast=True)
     with opened("explore", tmp_path / "audit") as (page, _):

@@ -15,7 +15,7 @@ from typing import Any
 
 import pandas as pd
 
-from .journal import Journal, Sample, Saved, Undo, new_key, stamp
+from .journal import Journal, Line, Sample, Saved, Undo, new_key, stamp
 from .subjects import Subject
 from ..data.files import InputError, located
 from ..data.items import Item
@@ -50,6 +50,7 @@ class Ledger:
         self.journal = Journal(path)
         self._seen = cache(lambda name: fingerprint(subject.items[name]))
         self._drawn = cache(self._draw)
+        self._replayed: list[tuple[str, Line]] | None = None
         self.refresh()
         # A window undoes its own decisions, then those from before it opened.
         self._undoable = {line.key for line in self._holding}
@@ -57,6 +58,8 @@ class Ledger:
     def refresh(self) -> None:
         """Take in what has been written since."""
         self.journal.refresh()
+        if self._replayed == self.journal.lines:
+            return
         items, holding, stale = self.subject.items, [], set()
         for place, line in self.journal.standing():
             if line.id not in items or line.seen != self._seen(line.id):
@@ -66,7 +69,7 @@ class Ledger:
             else:
                 holding.append(line)
         self._holding, self.outcomes = holding, outcomes_of(items, holding)
-        self.stale = stale - self.outcomes.keys()
+        self.stale, self._replayed = stale - self.outcomes.keys(), list(self.journal.lines)
 
     @property
     def outdated(self) -> bool:
