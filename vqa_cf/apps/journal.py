@@ -102,7 +102,7 @@ class Journal:
             if stamp(self.path) != now:
                 continue
             if torn := _cut_short(unended):
-                warn(f"{self.path}: its last line was cut off, and is ignored")
+                warn(f"{self.path.name}: its last line was cut off, and is ignored")
                 rows.pop()
             lines = []
             for row in rows:
