@@ -53,7 +53,7 @@ def rows():
 
     lesson = ChoiceLessons(items, seen, PARTS).batch(range(ITEMS))
     pieces = learn_pieces([*lesson.pairs.questions, *lesson.pairs.options])
-    model = SingleStream(Shape("uniter", 128, len(pieces), heads=2, inner=512), pieces)
+    model = SingleStream(Shape("uniter", 128, len(pieces), width=128, inner=512), pieces)
     learner = ChoiceLearner(model, Objective(0.5, 0.5))
     torch.testing.assert_close(learner(lesson), separately(learner, lesson), rtol=0.01, atol=0)
     adam = torch.optim.Adam(model.parameters(), 1e-4, fused=True)

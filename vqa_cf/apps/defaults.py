@@ -29,6 +29,7 @@ __all__ = [
     "METHODS",
     "CHOICE_METHODS",
     "EVALSETS",
+    "REMEDIES",
 ]
 
 # %% ../../nbs/apps/80a_defaults.ipynb #5606c332
@@ -62,3 +63,4 @@ METHODS = (  # the first is the default
 )
 CHOICE_METHODS = ("ict", "plain", "question-only", "mask-answers", "mask-questions")
 EVALSETS = ("changed-priors", "fair", "adv", "pronoun-shift")
+REMEDIES = ("regroup", "shrink", "drop")  # for a shared set that loses a member in review

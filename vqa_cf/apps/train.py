@@ -105,7 +105,7 @@ def train(
     recipe: Recipe | ChoiceRecipe
     if choices:
         method = method or ("ict" if any(count_ads(splits.train).values()) else "plain")
-        recipe = make_choice_recipe(method, name or FORMS[0], villa=villa, **shared)
+        recipe = make_choice_recipe(method, name or FORMS[0], villa=villa, fast=fast, **shared)
         refuse_unused(method, loss=loss, ratios=ratios, start=start)
     else:
         method = method or defaults.METHODS[0]
