@@ -5,6 +5,7 @@
 DATA is a file of open-ended questions, or `scenes` for planted priors. A run is a method and any
 settings of `vqa_cf.train`. Its result is what that verb gives, but runs share the plain epochs that
 they have in common. Test is scored only with --test, so that settings can be chosen without it.
+For a method with ICT, `inpaint` first makes I+ and I- of the training items.
 """
 
 import argparse
@@ -28,6 +29,7 @@ from vqa_cf.apps.defaults import IMAGE_MODEL
 from vqa_cf.data.planted_priors import planted_priors
 from vqa_cf.evaluation.protocol import Study
 from vqa_cf.evaluation.scores import graded, summarise
+from vqa_cf.training.ads import with_ads
 from vqa_cf.training.album import Sources
 from vqa_cf.training.recipes import make_recipe
 from vqa_cf.training.senses import Senses
@@ -43,12 +45,22 @@ def recipe_of(run, seed, items):
 
 
 class Runs:
-    def __init__(self, data, folder):
+    def __init__(self, data, folder, ict):
         self.folder = folder
         scenes = data == "scenes"
         dataset = planted_priors(2000).save(folder) if scenes else vqa_cf.load(data)
         self.senses = Senses(Sources(image_model=None if scenes else IMAGE_MODEL), dataset)
         self.splits = divide(dataset.items)
+        if ict:
+            train = self.splits.train
+            if scenes:
+                train = [i.replace(objects=dataset.scene_of(i).regions()) for i in train]
+            painted = vqa_cf.inpaint(
+                vqa_cf.Dataset(train, dataset.images), folder / "ads", fast=scenes
+            )
+            print(painted, file=sys.stderr)
+            self.splits = replace(self.splits, train=with_ads(self.splits.train, painted.dataset))
+            self.senses.add_counterfactuals(self.splits.train)
         self.study = Study(self.splits, self.senses, "small")
         self.stage_one = cache(self.stage_one)
 
@@ -159,7 +171,9 @@ def main():
         (r["run"], r["seed"]): r for r in map(json.loads, logged) if "test" in r or not options.test
     }
     with TemporaryDirectory() as folder:
-        runs = cache(lambda: Runs(options.data, Path(folder)))
+        runs = cache(
+            lambda: Runs(options.data, Path(folder), any("ict" in run for run in options.runs))
+        )
         for key in ((run, seed) for run in options.runs for seed in options.seeds):
             if key not in done:
                 row = done[key] = runs().result(*key, options.test)

@@ -41,7 +41,7 @@ class ChoicePreset:
 
 
 CHOICE_PRESETS = {
-    "small": ChoicePreset(128, 3, 0.0, False, Schedule(4, 32, 5e-4, 0.5), 600),
+    "small": ChoicePreset(128, 3, 0.0, False, Schedule(4, 32, 5e-4, 0.5), 800),
     "paper": ChoicePreset(None, 4, 0.1, True, Schedule(5, 16, 3e-5, 0.5), 0),
 }
 CHOICE_METHODS = ("ict", "plain", "question-only", "mask-answers", "mask-questions")
