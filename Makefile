@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-SOURCES := nbs vqa_cf tests benchmarks setup.py
+SOURCES := nbs vqa_cf tests benchmarks scripts setup.py
 
 # A torch and a torchvision that work together; the package itself does not pin them.
 ifeq ($(shell uname -sm),Linux x86_64)
@@ -11,7 +11,8 @@ endif
 
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test test-slow lint export check-export outputs docs setup
+.PHONY: demo test test-slow lint export check-export outputs setup
+.PHONY: docs serve-docs check-package record-api
 
 demo: setup
 	$(BIN)/vqa-cf demo --out out/demo
@@ -48,12 +49,22 @@ outputs: export
 
 # conda-forge's Quarto only runs in its activated environment.
 docs: setup
-	@if command -v quarto >/dev/null; then nbdev-docs; \
+	@if command -v quarto >/dev/null; then python scripts/build_site.py $(PAGES); \
 	elif command -v micromamba >/dev/null; then \
-	  { test -x .quarto-env/bin/quarto || micromamba create -qy -p $(CURDIR)/.quarto-env -c conda-forge quarto; } && \
-	  micromamba run -p $(CURDIR)/.quarto-env nbdev-docs; \
+	  { test -x .quarto-env/bin/quarto || micromamba create -qy -p $(CURDIR)/.quarto-env -c conda-forge 'quarto>=1.9'; } && \
+	  micromamba run -p $(CURDIR)/.quarto-env $(BIN)/python scripts/build_site.py $(PAGES); \
 	else echo "Install Quarto (https://quarto.org) or micromamba first." >&2; exit 1; fi
-	@echo "Site: _docs/index.html"
+	@echo "The site is in _docs. To read and search it: make serve-docs"
+
+# Browsers do not let a page that is opened as a file load the search index.
+serve-docs:
+	$(PYTHON) -m http.server --bind 127.0.0.1 --directory _docs 8000
+
+check-package: setup
+	TORCH="$(TORCH)" scripts/check_package.sh
+
+record-api: setup
+	$(BIN)/python tests/public_api.py
 
 setup: .venv/.installed
 

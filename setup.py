@@ -12,8 +12,9 @@ setup(
     version=settings["version"],
     install_requires=settings["requirements"].split(),
     extras_require={
-        extra: settings[f"{extra}_requirements"].split()
-        for extra in ("datasets", "hdf5", "onnx", "dev")
+        key.removesuffix("_requirements"): value.split()
+        for key, value in settings.items()
+        if key.endswith("_requirements")
     },
     entry_points={
         "console_scripts": settings["console_scripts"].split(),

@@ -234,7 +234,7 @@ def test_hdf5_that_is_cut_or_linked_or_lacks_its_library(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="not a readable HDF5 file"):
         open_features(path)
     monkeypatch.setitem(sys.modules, "h5py", None)
-    with pytest.raises(InputError, match=r"vqa_cf\[hdf5\]"):
+    with pytest.raises(InputError, match="run: pip install 'h5py>="):
         open_features(path)
 
 

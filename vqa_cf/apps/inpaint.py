@@ -25,6 +25,7 @@ from ..data.datasets import Dataset
 from ..data.files import InputError, read_document, warn, whole_file, write_rows
 from ..data.items import Item
 from ..data.loading import load
+from ..data.requirements import check_version
 from ..encoders.detection import Detector, HubDetector
 from ..encoders.sources import pick_device
 from ..encoders.text import SentenceEncoder, TextEncoder
@@ -101,7 +102,10 @@ def _begin(job: Path, run: Mapping[str, Any], items: Sequence[Item]) -> None:
     data = hashlib.sha256(json.dumps([i.to_record() for i in items], default=str).encode())
     settings = {name: value for name, value in run["settings"].items() if name != "device"}
     record = {"format_version": 1, **settings, "models": run["models"], "data": data.hexdigest()}
-    if any((job.parent / PICTURES).glob("*.png")) and job.exists() and read_document(job) != record:
+    begun = any((job.parent / PICTURES).glob("*.png")) and job.exists()
+    if begun and (stored := read_document(job)) != record:
+        if isinstance(stored, dict):
+            check_version(job, stored.get("format_version"))
         raise InputError(
             f"{job.parent}: holds an unfinished job with other settings or data; repeat them to "
             f"resume, or delete {job.name} there to start again"

@@ -13,6 +13,7 @@ from typing import Any
 
 from .embedded import PictureStore
 from .files import InputError, Row, require_file
+from .requirements import check_version, needs_extra
 from .rows import Source, typed_rows
 
 # %% ../../nbs/data/04d_arrow.ipynb #4b2133fe
@@ -50,6 +51,8 @@ def open_parquet(path: Path) -> Source:
         ours = json.loads(notes.get(b"vqa_cf", "null"))
     except (pa.ArrowException, OSError, ValueError) as error:
         raise unreadable(error) from None
+    if isinstance(ours, dict):
+        check_version(path, ours.get("format_version", 1))
 
     def records() -> Iterator[dict[str, Any]]:
         try:
@@ -109,10 +112,8 @@ def open_saved(folder: Path) -> Source:
     """The rows in a folder that `save_to_disk` wrote."""
     if not any((folder / name).is_file() for name in ("state.json", "dataset_dict.json")):
         raise InputError(f"{folder}: a folder; name the file in it")
-    try:
+    with needs_extra("datasets", f"{folder}: reading a saved data set"):
         from datasets import load_from_disk
-    except ImportError:
-        raise InputError(f"{folder}: reading it needs `pip install 'vqa_cf[datasets]'`") from None
     try:
         data = load_from_disk(str(folder.absolute()))
     except (LookupError, OSError, ValueError) as error:

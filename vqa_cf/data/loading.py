@@ -20,6 +20,7 @@ from .columns import QUESTION_KEYS, parse_columns
 from .datasets import Dataset
 from .files import InputError, read_document, warn
 from .readers import READERS, read_items, recognise
+from .requirements import check_version
 from .rows import Settings, Source, column_key, open_frame, open_json
 from .sheets import open_separated, open_workbook
 
@@ -53,13 +54,27 @@ def _open(data: Any, kind: str | None, columns: Mapping[str, list[str]]) -> Sour
     return open_parquet(path) if kind == "parquet" else open_json(path, lines=kind != "json")
 
 
-def _images_beside(path: Path, names: Sequence[str]) -> Path | None:
-    folders = [path.parent / name for name in names]
+def _run_beside(path: Path) -> dict[str, Any]:
+    """The record of the command that wrote this file; empty if there is none."""
     run = path.with_name("run.json")
-    if path.name.startswith(("dataset.", "dataset_")) and run.is_file():
+    if not path.name.startswith(("dataset.", "dataset_")) or not run.is_file():
+        return {}
+    try:
         record = read_document(run)
-        if isinstance(record, dict) and isinstance(record.get("images"), str):
-            folders.insert(0, path.parent / record["images"])
+    except InputError as error:
+        warn(f"{error}; the questions are read without it")
+        return {}
+    if not isinstance(record, dict):
+        return {}
+    if {"format_version", "command", "inputs"} <= record.keys():  # others use this name too
+        check_version(run, record["format_version"])
+    return record
+
+
+def _images_beside(path: Path, names: Sequence[str], run: Mapping[str, Any]) -> Path | None:
+    folders = [path.parent / name for name in names]
+    if isinstance(run.get("images"), str):
+        folders.insert(0, path.parent / run["images"])
     return next((folder for folder in folders if folder.is_dir()), None)
 
 
@@ -98,6 +113,7 @@ def load(
         raise InputError(f"{images}: no such folder of images")
     format, roles = (format or "").lower(), parse_columns(columns or {})
     source = _open(data, format if format in _KINDS else None, roles)
+    run = _run_beside(source.files[0]) if source.files else {}
 
     as_table = bool(roles) or label_base is not None
     if format not in READERS:
@@ -108,7 +124,7 @@ def load(
         raise InputError(f"--annotations does not apply to the format {format!r}")
     root = None if images is None else Path(images)
     if root is None and source.files:
-        root = _images_beside(source.files[0], READERS[format].folders)
+        root = _images_beside(source.files[0], READERS[format].folders, run)
     base = None if label_base is None else int(label_base)
     settings = Settings(root, roles, base, None if annotations is None else Path(annotations))
     items, skipped = read_items(source, format, settings, skip_bad)

@@ -22,7 +22,8 @@ from vqa_cf.data.benchmarks import (
 from .columns import LABEL_ROLES, find_columns
 from .files import InputError, Row, located, warn
 from .items import Item
-from .native import native_item
+from .native import check_row_version, native_item
+from .requirements import LaterFormat
 from .rows import Settings, Source, column_key
 from .tables import TableReader
 from .vcr import vcr_item
@@ -151,13 +152,17 @@ def read_items(
 ) -> tuple[list[Item], list[str]]:  # the items, and a message for each skipped row
     """Make an item of each row."""
     reader = READERS[format]
-    source.first()
+    opening, versioned = source.first(), source.kind == "json"
+    if versioned:  # now, or a reader would complain of fields that it does not know
+        check_row_version(Row(source.name, opening))
     read = reader.start(source, settings)
     items, skipped, repeats, seen = [], [], [], dict[str, str]()
     for row in source.rows:
         try:
             if isinstance(row, InputError):
                 raise row
+            if versioned:
+                check_row_version(row)
             item = read(row)
             if (first := seen.setdefault(item.id, row.place)) != row.place:
                 where, here = (p.removeprefix(f"{source.name}, ") for p in (first, row.place))
@@ -169,7 +174,7 @@ def read_items(
                 item = item.replace(id=f"{item.id} ({here})", **{reader.repeats: item.id})
             items.append(item)
         except InputError as error:
-            if not skip_bad:
+            if not skip_bad or isinstance(error, LaterFormat):
                 raise
             skipped.append(str(error))
     if not items:

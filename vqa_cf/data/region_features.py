@@ -12,7 +12,7 @@ import hashlib
 import os
 import re
 from collections.abc import Generator, Iterator, Mapping
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
@@ -26,6 +26,7 @@ from pydantic import BaseModel, PositiveInt
 from tqdm.auto import tqdm
 
 from .files import InputError, located, read_document, require_file
+from .requirements import LaterFormat, check_version, needs_extra
 
 # %% ../../nbs/data/07c_region_features.ipynb #b35b04a9
 _MOST_REGIONS, _MOST_NUMBERS, _LONGEST_LINE, _LONGEST_SIDE = 1000, 16_384, 64 * 2**20, 10**6
@@ -203,10 +204,8 @@ def _hdf5_pictures(file: Any, path: Path) -> _Rows:
 
 
 def _hdf5_rows(path: Path) -> _Rows:
-    try:
+    with needs_extra("hdf5", f"{path}: reading HDF5"):
         import h5py
-    except ImportError:
-        raise InputError(f"{path}: reading HDF5 needs h5py: pip install 'vqa_cf[hdf5]'") from None
     try:
         with h5py.File(path, "r") as file:
             yield from _hdf5_pictures(file, path)
@@ -249,8 +248,11 @@ class _Index(BaseModel):
 
 
 def _read_index(folder: Path) -> _Index:
-    with located(str(folder / _INDEX)):
-        return _Index.model_validate(read_document(folder / _INDEX))
+    index = read_document(path := folder / _INDEX)
+    if isinstance(index, dict):
+        check_version(path, index.get("version"))
+    with located(str(path)):
+        return _Index.model_validate(index)
 
 
 class FeatureStore(Mapping[str, ImageRegions]):
@@ -359,10 +361,13 @@ def open_features(
     read = [file.stat() for file in (path, _ids_file(path)) if file.is_file()]
     stamp = [number for status in read for number in (status.st_size, status.st_mtime_ns)]
     index = None
-    with suppress(InputError):  # a store that is missing or damaged is built again
+    try:
         index = _read_index(folder)
         if (index.source, index.stamp) == (source, stamp):
             return FeatureStore(folder)
+    except InputError as error:  # a store that is missing, damaged or in our cache is built again
+        if store is not None and isinstance(error, LaterFormat):
+            raise
     if index and index.source != source:
         raise InputError(f"{folder}: holds the store of another file; choose another folder")
 

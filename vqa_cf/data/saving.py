@@ -145,7 +145,7 @@ def save_parquet(records: Sequence[Record], path: Path, images: Path | None) -> 
             array = pa.array(texts, pa.string())
             as_json.append(name)
         columns["image_path" if name == "image" else name] = array
-    table, notes = pa.table(columns), {"vqa_cf": json.dumps({"json": as_json})}
+    table, notes = pa.table(columns), {"vqa_cf": json.dumps({"format_version": 1, "json": as_json})}
     if not any(found):
         pq.write_table(table.replace_schema_metadata(notes), path)
         return

@@ -18,6 +18,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from ..data.files import InputError, require_file, whole_file
+from ..data.requirements import check_version
 
 # %% ../../nbs/encoders/16_checkpoints.ipynb #83b848ef
 _FORMAT_VERSION = 1
@@ -61,10 +62,10 @@ def read_config(path: Path, kind: str) -> dict[str, Any]:
     """The settings in a checkpoint of this kind."""
     with _opened(path) as file:
         header = json.loads((file.metadata() or {}).get("vqa_cf", "{}"))
+    if header:
+        check_version(path, header.get("format_version"), _FORMAT_VERSION)
     if header.get("kind") != kind:
         raise InputError(f"{path}: not a vqa_cf checkpoint of the kind {kind!r}")
-    if header["format_version"] > _FORMAT_VERSION:
-        raise InputError(f"{path}: written by a later vqa_cf; upgrade to open it")
     return dict(header["config"])
 
 

@@ -14,6 +14,7 @@ import cv2
 import numpy as np
 
 from ..data.files import InputError, file_hash, require_file
+from ..data.requirements import needs_extra
 from .holes import Mask, Pixels
 
 
@@ -77,10 +78,8 @@ class OnnxInpainter:
 
     def __init__(self, path: Path, device: str = "auto") -> None:
         require_file(path)
-        try:
+        with needs_extra("onnx", f"{path}: an ONNX file"):
             import onnxruntime
-        except ImportError:
-            raise InputError(f"{path}: ONNX files need: pip install 'vqa_cf[onnx]'") from None
         self.name = f"{path.name}@{file_hash(path)}"
         providers: list[object] = ["CPUExecutionProvider"]
         if device != "cpu" and "CUDAExecutionProvider" in onnxruntime.get_available_providers():
