@@ -62,7 +62,7 @@ def test_notebooks_import_only_from_lower_numbers():
 
 def test_links_lead_somewhere():
     pages = {path: "\n".join(cells(path, "markdown")) for path in NOTEBOOKS}
-    for path in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+    for path in [*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")]:
         pages[path] = path.read_text(encoding="utf-8")
     for path, text in pages.items():
         for target in re.findall(r"\]\((?!https?:|#)([^)#\s]+)", text):

@@ -1,0 +1,130 @@
+"""Writes a small sample of each stored format, from generated scenes and with no pretrained model.
+
+A sample that exists is left alone: it stands for what users have from the release that wrote it.
+"""
+
+import base64
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from unittest.mock import patch
+
+import numpy as np
+from PIL import Image
+
+import vqa_cf
+from vqa_cf.apps.train_inpainter import load_spl
+from vqa_cf.data.planted_priors import planted_priors
+from vqa_cf.data.region_features import open_features
+from vqa_cf.data.writing import write
+from vqa_cf.evaluation.protocol import Study
+from vqa_cf.images import learning
+from vqa_cf.images.inpainters import remove
+from vqa_cf.images.network import Architecture
+from vqa_cf.training import recipes
+
+STORED = Path(__file__).parent
+EPOCHS = 20
+FEATURES = np.arange(24, dtype=np.float32).reshape(2, 3, 4)  # pictures, regions, numbers
+BOXES = FEATURES + np.float32([0, 0, 10, 10])
+
+
+def load(name="scenes", count=None):
+    data = vqa_cf.load(STORED / name / "questions.jsonl")
+    return vqa_cf.Dataset(data.items[:count], data.images, sources=data.sources)
+
+
+def train(out):
+    tiny = replace(recipes.PRESETS["small"], hidden=8, width=8, dropout=0.0)
+    tiny = replace(tiny, schedule=replace(tiny.schedule, rate=0.02))
+    with patch.dict(recipes.PRESETS, small=tiny):
+        return vqa_cf.train(load("priors"), out, method="two-stage", epochs=EPOCHS, fast=True)
+
+
+def train_until_the_last_epoch(out):
+    validate, epochs = Study.validate, iter(range(1, EPOCHS + 1))
+
+    def interrupted(study, learner):
+        if next(epochs) == EPOCHS:
+            raise KeyboardInterrupt
+        return validate(study, learner)
+
+    with patch.object(Study, "validate", interrupted), suppress(KeyboardInterrupt):
+        train(out)
+
+
+def paint(inpainter):
+    picture = np.asarray(Image.open(STORED / "scenes/images/scene-00000.png").convert("RGB"))
+    mask = np.zeros(picture.shape[:2], bool)
+    mask[12:36, 12:36] = True
+    return remove(load_spl(inpainter, [1, 4], "cpu"), [picture], [mask])[0]
+
+
+def train_inpainter(out):
+    sizes = Architecture(32, 4, (1,), 2, 4, 1, 1, 4)
+    tiny = replace(learning.PRESETS["small"], sizes=sizes, batch=2, rate=0.01)
+    with patch.dict(learning.PRESETS, small=tiny):
+        vqa_cf.train_inpainter(load(count=12), out, steps=20, finetune_steps=20, fast=True)
+    Image.fromarray(paint(out)).save(out / "painted.png")
+
+
+def store_features(out):
+    lines = [
+        [name, "64", "48", "3", *(base64.b64encode(a).decode() for a in (boxes, features))]
+        for name, boxes, features in zip("ab", BOXES, FEATURES, strict=True)
+    ]
+    with TemporaryDirectory() as scratch:
+        (path := Path(scratch, "regions.tsv")).write_text("\n".join(map("\t".join, lines)) + "\n")
+        open_features(path, out)
+
+
+def save_small(scenes, out):
+    """At a quarter of the size, in few colours, and with outlines on the first item only."""
+
+    def shrunk(thing, outlined):
+        polygon = [[x // 4, y // 4] for x, y in thing.polygon] if outlined else None
+        return vqa_cf.Region(label=thing.label, box=[x // 4 for x in thing.box], polygon=polygon)
+
+    scenes = scenes.save(out)
+    for path in scenes.images.iterdir():
+        Image.open(path).reduce(4).quantize(16).save(path)
+    items = [
+        item.replace(objects=[shrunk(thing, n == 0) for thing in item.objects])
+        if item.objects
+        else item
+        for n, item in enumerate(scenes)
+    ]
+    vqa_cf.Dataset(items).write(out / "questions.jsonl")
+
+
+def save_scenes(out):
+    planted = {"distractor_style": 0.4}
+    save_small(vqa_cf.generate_scenes(9, shortcuts=planted, questions=6, long_answers=0), out)
+
+
+# What each command leaves in its folder.
+RUNS = {
+    "audit": lambda out: vqa_cf.audit(load(), out, fast=True),
+    "debias": lambda out: vqa_cf.debias(load(), out, strategy="groups", fast=True),
+    "inpaint": lambda out: vqa_cf.inpaint(load(count=4), out, fast=True),
+    "evalset": lambda out: vqa_cf.evalset("changed-priors", load("priors"), out, fast=True),
+    "evaluate": lambda out: vqa_cf.evaluate(STORED / "train", load("priors"), out, split="train"),
+}
+SAMPLES = {
+    "scenes": save_scenes,
+    "priors": lambda out: save_small(planted_priors(16), out),
+    "parquet": lambda out: write(load(count=2), out / "questions.parquet"),
+    "train": train,
+    "unfinished": train_until_the_last_epoch,
+    "inpainter": train_inpainter,
+    "features": store_features,
+    **RUNS,
+}
+
+if __name__ == "__main__":
+    for name, make in SAMPLES.items():
+        if not (STORED / name).exists():
+            make(STORED / name)
+            (STORED / name / "report.html").unlink(missing_ok=True)  # large, and only for people
+            print("Wrote", name)

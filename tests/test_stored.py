@@ -1,0 +1,190 @@
+"""What an earlier release wrote still opens, and what a later one writes is refused."""
+
+import json
+import logging
+import shutil
+
+import numpy as np
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+from PIL import Image
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+from stored import make
+from stored.make import STORED
+
+import vqa_cf
+from vqa_cf.data.region_features import open_features
+
+LATER = "written by a later vqa_cf; upgrade"
+
+
+def read(path):
+    text = path.read_text(encoding="utf-8")
+    return list(map(json.loads, text.splitlines())) if path.suffix == ".jsonl" else json.loads(text)
+
+
+def keys(value, depth=3):
+    if not isinstance(value, dict) or not depth:
+        return {()}
+    return {()} | {(key, *rest) for key, inner in value.items() for rest in keys(inner, depth - 1)}
+
+
+def fields(path):
+    if path.suffix == ".csv":
+        return set(pd.read_csv(path).columns)
+    value = read(path)
+    return {key for row in value for key in row} if isinstance(value, list) else keys(value)
+
+
+def assert_nothing_is_lost(stored, new):
+    files = [path for path in stored.iterdir() if path.suffix in (".json", ".jsonl", ".csv")]
+    assert len(files) > 1
+    for path in files:
+        assert fields(path) - fields(new / path.name) == set(), path.name
+
+
+@pytest.fixture
+def copy(tmp_path):
+    return shutil.copytree(STORED, tmp_path / "stored")
+
+
+@pytest.mark.parametrize(
+    "path",
+    [STORED / "scenes/questions.jsonl", *sorted(STORED.glob("*/dataset.jsonl"))],
+    ids=lambda path: path.parent.name,
+)
+def test_a_data_set_opens_with_every_field_and_picture(path):
+    data = vqa_cf.load(path)
+    assert json.loads(json.dumps([item.to_record() for item in data])) == read(path)
+    assert all(data.pictures_of(item) for item in data)
+    pairs = [name for item in data for name in (item.image_plus, item.image_minus) if name]
+    assert all(map(data.counterfactual, pairs))
+    assert bool(pairs) == (path.parent.name == "inpaint")
+
+
+@pytest.mark.parametrize("versioned", [True, False])
+def test_parquet_opens_as_the_same_items(copy, versioned):
+    path = copy / "parquet/questions.parquet"
+    if not versioned:
+        change_parquet_note(path, lambda note: note.pop("format_version"))
+    data, scenes = vqa_cf.load(path), make.load(count=2)
+    assert data.items == scenes.items
+    assert data.pictures_of(data[0])[0].read_bytes() == scenes.pictures_of(data[0])[0].read_bytes()
+
+
+@pytest.mark.parametrize("name", make.RUNS)
+def test_a_command_still_writes_every_file_and_field(name, tmp_path):
+    make.RUNS[name](tmp_path / name)
+    assert_nothing_is_lost(STORED / name, tmp_path / name)
+    assert all(read(path)["format_version"] == 1 for path in records(tmp_path / name))
+
+
+def records(folder):
+    return [path for path in folder.glob("*.json") if path.name != "predictions.json"]
+
+
+def answers(model):
+    return vqa_cf.evaluate(model, make.load("priors"), split="train").predictions
+
+
+def test_a_trained_model_gives_the_same_answers_and_scores():
+    expected = read(STORED / "evaluate/predictions.json")
+    assert len({row["answer"] for row in expected}) > 2  # or any weights might do
+    assert answers(STORED / "train") == expected
+    scored = vqa_cf.score(STORED / "evaluate/predictions.json", make.load("priors"), split="train")
+    stored = read(STORED / "evaluate/metrics.json")["train"]["accuracy"]
+    assert scored.accuracy == pytest.approx(stored)
+
+
+def test_an_unfinished_run_goes_on_from_its_weights(copy, caplog):
+    with caplog.at_level(logging.INFO, "vqa_cf"):
+        make.train(copy / "unfinished")
+    assert f"Resuming after epoch {make.EPOCHS - 1}" in caplog.text
+    assert_nothing_is_lost(STORED / "train", copy / "unfinished")
+    # The last epoch ran here, and training is not exact from one processor to the next.
+    expected = read(STORED / "evaluate/predictions.json")
+    assert np.mean([row in expected for row in answers(copy / "unfinished")]) >= 0.75
+
+
+def test_an_inpainter_paints_the_same_picture():
+    expected = np.asarray(Image.open(STORED / "inpainter/painted.png"), float)
+    # Some processors paint in bfloat16.
+    assert np.abs(make.paint(STORED / "inpainter") - expected)[12:36, 12:36].mean() < 1
+
+
+def test_a_feature_store_gives_the_same_numbers():
+    store = open_features(STORED / "features")
+    assert list(store) == ["a", "b"]
+    assert np.array_equal([regions.features for regions in store.values()], make.FEATURES)
+    assert np.array_equal([regions.boxes for regions in store.values()], make.BOXES)
+    assert store["a"].size == (64, 48)
+
+
+def change_parquet_note(path, change):
+    table = pq.read_table(path)
+    change(note := json.loads(table.schema.metadata[b"vqa_cf"]))
+    notes = table.schema.metadata | {b"vqa_cf": json.dumps(note).encode()}
+    pq.write_table(table.replace_schema_metadata(notes), path)
+
+
+def make_later(path):
+    later = {"format_version": 2}
+    if path.suffix == ".parquet":
+        change_parquet_note(path, lambda note: note.update(later))
+    elif path.suffix == ".safetensors":
+        with safe_open(path, "pt") as file:
+            header = json.loads(file.metadata()["vqa_cf"]) | later | {"kind": "renamed"}
+        tensors = {name: tensor.clone() for name, tensor in load_file(path).items()}
+        save_file(tensors, path, {"vqa_cf": json.dumps(header)})
+    elif path.suffix == ".jsonl":
+        with path.open("a") as file:
+            file.write('{"vqa_cf_format": 2, "asked": "A field with a new name?"}\n')
+    else:
+        path.write_text(json.dumps(read(path) | later | {"version": 2}))
+
+
+@pytest.mark.parametrize(
+    ("file", "command"),
+    [
+        ("scenes/questions.jsonl", "convert scenes/questions.jsonl new.csv --skip-bad"),
+        ("scenes/only_later.jsonl", "convert scenes/only_later.jsonl new.csv"),
+        ("parquet/questions.parquet", "convert parquet/questions.parquet new.csv"),
+        ("debias/run.json", "convert debias/dataset.jsonl new.csv --images scenes/images"),
+        ("train/model.safetensors", "evaluate train priors/questions.jsonl --out new"),
+        ("unfinished/progress.safetensors", "train priors/questions.jsonl --out unfinished --fast"),
+        (
+            "inpainter/finetuned.safetensors",
+            "inpaint scenes/questions.jsonl --inpainter inpainter --out new --fast",
+        ),
+        (
+            "features/region_features.json",
+            "train priors/questions.jsonl --features features --out new --fast",
+        ),
+    ],
+    ids=lambda value: value if " " not in value else "",
+)
+def test_a_later_version_is_refused(file, command, copy, cli, monkeypatch):
+    monkeypatch.chdir(copy)
+    make_later(copy / file)
+    result = cli(*command.split())
+    assert result.code == 2
+    assert file in result.err and LATER in result.err
+
+
+def test_a_later_job_or_store_is_not_written_over(copy):
+    (copy / "inpaint/unfinished.json").write_text('{"format_version": 2}')
+    with pytest.raises(vqa_cf.InputError, match=LATER):
+        make.RUNS["inpaint"](copy / "inpaint")
+    make_later(copy / "features/region_features.json")
+    with pytest.raises(vqa_cf.InputError, match=LATER):
+        make.store_features(copy / "features")
+
+
+@pytest.mark.parametrize("text", ['{"format_version": 7, "tool": "another"}', "not JSON"])
+def test_someone_elses_run_json_or_version_field_is_no_obstacle(text, write_lines):
+    row = {"id": "1", "question": "Why?", "answers": ["a"], "format_version": 7, "version": 7}
+    path = write_lines([row], "dataset.jsonl")
+    path.with_name("run.json").write_text(text)
+    assert vqa_cf.load(path)[0].to_record() == row
