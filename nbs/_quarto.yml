@@ -11,6 +11,7 @@ format:
   html:
     theme: [cosmo, nbs/styles.scss]
     toc: true
+    tbl-colwidths: false  # or columns of any length share the width equally
     html-math-method: mathml  # needs no network
     grid:
       sidebar-width: 300px
