@@ -26,7 +26,7 @@ _SPECIAL = ("__call__", "__getitem__", "__iter__", "__len__", "_repr_html_")
 
 def documented_names():
     """What `import vqa_cf` gives, and what the manual and the own-model notebook import."""
-    pages = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("nbs/*/*own_model.ipynb")]
+    pages = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("nbs/*/*_own_*.ipynb")]
     text = "\n".join(page.read_text(encoding="utf-8") for page in pages)
     names = {f"vqa_cf.{name}" for name in vqa_cf.__all__}
     names |= set(re.findall(r"\bvqa_cf(?:\.\w+){3}", text))

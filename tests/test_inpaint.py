@@ -342,3 +342,11 @@ def test_later_steps_still_find_the_counterfactual_pictures(cli, scenes, tmp_pat
     for path in (tmp_path / "deep/repaired/dataset.jsonl", tmp_path / "copy.jsonl"):
         names = [name for i in vqa_cf.load(path) for name in (i.image_plus, i.image_minus)]
         assert names and all((path.parent / name).is_file() for name in names)
+
+
+def test_new_pictures_have_not_been_reviewed(tmp_path):
+    scenes = vqa_cf.generate_scenes(1).save(tmp_path)
+    items = [item.replace(reviewed=True) for item in scenes]
+    items[0] = items[0].replace(objects=None)
+    painted = vqa_cf.inpaint(vqa_cf.Dataset(items, scenes.images), tmp_path / "out", fast=True)
+    assert [item.reviewed for item in painted.dataset] == [True, False, False]

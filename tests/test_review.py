@@ -123,7 +123,7 @@ def test_a_changed_data_set_is_noticed(quiz, tmp_path):
     [
         ('"second_answer"', '"maybe"', "line 1, field 'action'"),
         ('"option": 1', '"option": 7', "line 1, field 'option': expected 0 to 2"),
-        ('"format_version": 1', '"format_version": 2', "a later release"),
+        ('"format_version": 1', '"format_version": 2', "a later vqa_cf"),
         ("}\n", ",}", "line 1: not valid JSON"),  # a slip of the hand is not a torn line
     ],
 )

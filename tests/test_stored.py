@@ -98,6 +98,14 @@ def test_a_trained_model_gives_the_same_answers_and_scores():
     assert scored.accuracy == pytest.approx(stored)
 
 
+def test_a_multiple_choice_model_gives_the_same_probabilities_and_its_scores_can_be_compared():
+    found = vqa_cf.evaluate(STORED / "scorer", make.load()).predictions
+    expected = read(STORED / "choices/predictions.json")
+    now, then = (np.array([row["probabilities"] for row in rows]) for rows in (found, expected))
+    assert np.abs(now - then).max() < 0.002 and then.std() > 0.02
+    assert vqa_cf.compare(STORED / "scorer", STORED / "choices")["test"].gap.items == len(expected)
+
+
 def test_an_unfinished_run_goes_on_from_its_weights(copy, caplog):
     with caplog.at_level(logging.INFO, "vqa_cf"):
         make.train(copy / "unfinished")

@@ -1777,6 +1777,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                      'vqa_cf.text.editing.is_closed': ('text/editing.html#is_closed', 'vqa_cf/text/editing.py'),
                                      'vqa_cf.text.editing.is_fixed': ('text/editing.html#is_fixed', 'vqa_cf/text/editing.py'),
                                      'vqa_cf.text.editing.recorded': ('text/editing.html#recorded', 'vqa_cf/text/editing.py'),
+                                     'vqa_cf.text.editing.unreviewed': ('text/editing.html#unreviewed', 'vqa_cf/text/editing.py'),
                                      'vqa_cf.text.editing.unusable': ('text/editing.html#unusable', 'vqa_cf/text/editing.py'),
                                      'vqa_cf.text.editing.unwritable': ('text/editing.html#unwritable', 'vqa_cf/text/editing.py'),
                                      'vqa_cf.text.editing.with_options': ('text/editing.html#with_options', 'vqa_cf/text/editing.py')},

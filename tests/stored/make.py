@@ -6,6 +6,7 @@ A sample that exists is left alone: it stands for what users have from the relea
 import base64
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
@@ -22,7 +23,8 @@ from vqa_cf.evaluation.protocol import Study
 from vqa_cf.images import learning
 from vqa_cf.images.inpainters import remove
 from vqa_cf.images.network import Architecture
-from vqa_cf.training import recipes
+from vqa_cf.models.single_stream import Shape
+from vqa_cf.training import choice_recipes, recipes
 
 STORED = Path(__file__).parent
 EPOCHS = 20
@@ -52,6 +54,15 @@ def train_until_the_last_epoch(out):
 
     with patch.object(Study, "validate", interrupted), suppress(KeyboardInterrupt):
         train(out)
+
+
+def train_scorer(out):
+    tiny = replace(choice_recipes.CHOICE_PRESETS["small"], width=8)
+    with (
+        patch.dict(choice_recipes.CHOICE_PRESETS, small=tiny),
+        patch("vqa_cf.evaluation.choice_protocol.Shape", partial(Shape, width=8, inner=8)),
+    ):
+        vqa_cf.train(load(), out, method="ict", ads=STORED / "debias", epochs=10, fast=True)
 
 
 def paint(inpainter):
@@ -110,6 +121,8 @@ RUNS = {
     "inpaint": lambda out: vqa_cf.inpaint(load(count=4), out, fast=True),
     "evalset": lambda out: vqa_cf.evalset("changed-priors", load("priors"), out, fast=True),
     "evaluate": lambda out: vqa_cf.evaluate(STORED / "train", load("priors"), out, split="train"),
+    "scorer": train_scorer,
+    "choices": lambda out: vqa_cf.evaluate(STORED / "scorer", load(), out),
 }
 SAMPLES = {
     "scenes": save_scenes,

@@ -32,6 +32,7 @@ from ..encoders.text import SentenceEncoder, TextEncoder
 from ..images.inpainters import Inpainter, Occlusion, OnnxInpainter, Telea
 from ..images.pairs import Pair
 from ..images.relevance import find_relevance
+from ..text.editing import unreviewed
 
 # %% ../../nbs/apps/84ca_inpaint.ipynb #3c47251d
 _MOST_BLOCKS = 256
@@ -203,7 +204,8 @@ def inpaint(
                 fields[f"holes_{side}"] = list(map(list, removal.holes))
         else:
             skipped[item.id] = pair
-        items[item.id] = Item.model_validate(item.to_record() | fields)
+        changed = unreviewed(item) if item.id in pairs else item
+        items[item.id] = Item.model_validate(changed.to_record() | fields)
     paint(paintings, painter, out)
 
     result = Dataset(items.values(), dataset.images, sources=[out / "dataset.jsonl"])

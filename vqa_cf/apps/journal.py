@@ -18,6 +18,7 @@ from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveInt
 from pydantic_core import from_json
 
 from ..data.files import InputError, Row, located, scan_lines, warn
+from ..data.requirements import check_version
 from ..text.decisions import Decision
 
 # %% ../../nbs/apps/84r_journal.ipynb #0c591b21
@@ -58,11 +59,9 @@ def new_key() -> str:
 
 
 def _parse(row: Row) -> Line:
-    if (version := row.fields.get("format_version")) != _VERSION:
-        later = isinstance(version, int) and version > _VERSION
-        advice = "a later release of vqa_cf wrote it" if later else "is this a file of decisions?"
-        problem = f"expected {_VERSION}; got {version!r:.20}; {advice}"
-        raise InputError(f"{row.place}, field 'format_version': {problem}")
+    check_version(
+        f"{row.place}, field 'format_version'", row.fields.get("format_version"), _VERSION
+    )
     kinds: dict[str, type[Line]] = {"undo": Undo, "sample": Sample}
     with located(row.place):
         return kinds.get(str(row.fields.get("action")), Saved).model_validate(row.fields)

@@ -13,13 +13,14 @@ import sys
 import webbrowser
 from collections.abc import Callable, Mapping
 from html import escape
-from importlib.util import find_spec
+from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Thread
 from typing import Any
 
 from ..data.files import InputError
+from ..data.requirements import needs_extra
 
 
 # %% ../../nbs/apps/84rh_serving.ipynb #1f06b9d9
@@ -42,11 +43,9 @@ def _notebook(verb: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
 
 def require_voila() -> None:
     """Refuse to go on without the packages that serve a page."""
-    if not (find_spec("voila") and find_spec("ipykernel")):
-        raise InputError(
-            "a page in the browser needs voila: run `pip install voila ipykernel`, or "
-            "`pip install '.[review]'` in a clone of vqa_cf"
-        )
+    with needs_extra("review", "a page in the browser"):
+        for library in ("voila", "ipykernel"):
+            import_module(library)
 
 
 # %% ../../nbs/apps/84rh_serving.ipynb #b1512089

@@ -8,6 +8,7 @@ __all__ = [
     "is_fixed",
     "unwritable",
     "is_closed",
+    "unreviewed",
     "with_options",
     "count_rewritten",
     "recorded",
@@ -63,6 +64,11 @@ def _without_stale(item: Item) -> Item:
     return Item.model_validate({k: v for k, v in item.to_record().items() if k not in STALE_FIELDS})
 
 
+def unreviewed(item: Item) -> Item:
+    """An item that is about to change, after which an earlier review no longer holds."""
+    return item.replace(reviewed=False) if dict(item).get("reviewed") else item
+
+
 def with_options(
     item: Item,
     choices: Sequence[str],
@@ -72,7 +78,7 @@ def with_options(
     group: str | None,
 ) -> Item:
     """The item with new distractors, and the record of where they came from."""
-    return _without_stale(item).replace(
+    return unreviewed(_without_stale(item)).replace(
         choices=list(choices),
         answer=answer,
         group=group,
