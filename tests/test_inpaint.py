@@ -177,7 +177,7 @@ def test_a_stopped_job_resumes(tmp_path, out, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         vqa_cf.inpaint(scenes, out, fast=True, inpainter=Tiring(1))
     assert not (out / "dataset.jsonl").exists()
-    with pytest.raises(InputError, match="unfinished job with other settings"):
+    with pytest.raises(InputError, match="differs in models"):
         vqa_cf.inpaint(scenes, out, fast=True, inpainter="occlusion")
     vqa_cf.inpaint(scenes, out, fast=True, inpainter=(rest := Tiring(9)))
     assert rest.painted == 4

@@ -75,7 +75,7 @@ def test_a_stopped_run_ends_with_the_same_weights(few, teacher, tmp_path, monkey
         train("parts")
     with pytest.raises(InputError, match="training stopped at step"):
         load_spl(tmp_path / "parts", [1], "cpu")
-    with pytest.raises(InputError, match=r"other settings or data \(teacher\)"):
+    with pytest.raises(InputError, match="differs in teacher"):
         train("parts", fast=True)
     assert train("parts") == whole and len(calls) == 6 + 4 + 1
 
@@ -101,7 +101,7 @@ def test_other_photos_are_noticed_and_test_pictures_are_not_used(few, tmp_path):
     Image.new("RGB", (50, 50)).save(data.pictures_of(data[2])[0])
     assert vqa_cf.train_inpainter(data, tmp_path / "net", steps=1, fast=True) == first
     Image.new("RGB", (50, 50)).save(data.pictures_of(data[0])[0])
-    with pytest.raises(InputError, match=r"\(photos\)"):
+    with pytest.raises(InputError, match="differs in photos"):
         vqa_cf.train_inpainter(data, tmp_path / "net", steps=1, fast=True)
 
 

@@ -8,6 +8,7 @@ __all__ = ["app", "main"]
 # %% ../../nbs/apps/86_cli.ipynb #26999447
 import atexit
 import gc
+import io
 import logging
 import os
 import sys
@@ -236,6 +237,25 @@ def _demo(
     flags.show(vqa_cf.demo(out, fast=fast, seed=seed, device=device), out)
 
 
+_SHARED = ("audit", "debias", "evalset", "inpaint", "train-inpainter", "train", "evaluate")
+
+
+def _run() -> None:
+    if not {*sys.argv[1:2]} & {*_SHARED}:
+        if _is_first():
+            app(prog_name="vqa-cf")
+        return
+    from vqa_cf.encoders.memory import memory_advice
+    from vqa_cf.encoders.processes import together
+
+    with together(), memory_advice():
+        app(prog_name="vqa-cf")
+
+
+def _is_first() -> bool:
+    return "LOCAL_RANK" not in os.environ or os.environ.get("RANK", "0") == "0"
+
+
 def main() -> None:
     """Run the command line."""
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
@@ -243,11 +263,14 @@ def main() -> None:
     gc.set_threshold(500_000)
     atexit.register(gc.freeze)
     log = logging.getLogger("vqa_cf")
-    log.addHandler(logging.StreamHandler())
+    log.addHandler(logging.StreamHandler() if _is_first() else logging.NullHandler())
     log.setLevel(logging.INFO)
     log.propagate = False
+    if not _is_first():  # under a launcher, the first process speaks for all
+        os.environ["TQDM_DISABLE"], sys.stdout = "1", io.StringIO()
     try:
-        app(prog_name="vqa-cf")
+        _run()
     except (vqa_cf.InputError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        if _is_first():
+            print(f"error: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
         sys.exit(2)

@@ -11,15 +11,17 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 from tqdm.auto import tqdm
 
-from ..data.files import file_hash, whole_file
+from ..data.files import InputError, clear_partials, file_hash, whole_file
 from ..data.items import Item
 from ..data.pictures import open_picture
+from ..encoders import processes
 from ..images.holes import Shape, mask_of
 from ..images.inpainters import Inpainter, remove
 from ..images.pairs import Pair, Pairing
@@ -98,28 +100,48 @@ def _batches(paintings: Mapping[str, Painting]) -> Iterator[dict[str, Painting]]
             batch, pixels = {}, 0
 
 
+def _is_whole(path: Path) -> bool:
+    try:
+        with Image.open(path, formats=["PNG"]) as picture:
+            picture.verify()
+    except (OSError, SyntaxError, ValueError):
+        return False
+    return True
+
+
 def paint(paintings: Sequence[Painting], inpainter: Inpainter, folder: Path) -> None:
     """Write the pictures that are not yet in the folder."""
     wanted = {painting.name(inpainter): painting for painting in paintings}
-    missing = {name: p for name, p in wanted.items() if not (folder / name).is_file()}
     decode = lru_cache(1)(lambda path: np.asarray(open_picture(path)))
-    with tqdm(None, "Inpainting", len(wanted), initial=len(wanted) - len(missing), delay=2) as bar:
-        for batch in _batches(missing):
-            pictures = [decode(p.original.path) for p in batch.values()]
-            holes = [mask_of(p.removal.holes, p.original.shape) for p in batch.values()]
-            results = remove(inpainter, pictures, holes)
-            for (name, p), picture, result in zip(batch.items(), pictures, results, strict=True):
-                mask = Layout(p.item.objects or [], p.original.shape).mask(p.removal)
-                with whole_file(folder / name) as partial:
-                    done = Image.fromarray(np.where(mask[..., None], result, picture))
-                    done.save(partial, "PNG", compress_level=3)
-            bar.update(len(batch))
+
+    def write(batch: Mapping[str, Painting]) -> int:
+        pictures = [decode(p.original.path) for p in batch.values()]
+        holes = [mask_of(p.removal.holes, p.original.shape) for p in batch.values()]
+        results = remove(inpainter, pictures, holes)
+        for (name, p), picture, result in zip(batch.items(), pictures, results, strict=True):
+            mask = Layout(p.item.objects or [], p.original.shape).mask(p.removal)
+            with whole_file(folder / name) as partial:
+                done = Image.fromarray(np.where(mask[..., None], result, picture))
+                done.save(partial, "PNG", compress_level=3)
+        return len(batch)
+
+    processes.agree("the pictures to paint", lambda: list(wanted))
+    own = list(wanted)[processes.rank() :: processes.count()]
+    whole = set(chain(*processes.gather([name for name in own if _is_whole(folder / name)])))
+    # From all pictures, so that a job that resumes has the batches of one that never stopped.
+    batches = [{n: p for n, p in batch.items() if n not in whole} for batch in _batches(wanted)]
+    with tqdm(None, "Inpainting", len(wanted), initial=len(whole), delay=2) as bar:
+        for done in processes.shared(write, list(filter(None, batches))):
+            bar.update(done)
+    if lost := next((name for name in wanted if not (folder / name).is_file()), None):
+        raise InputError(f"{folder / lost}: not found; every machine must see this same folder")
 
 
 def sweep(items: Sequence[Item], folder: Path) -> None:
     """Delete the pictures of an earlier run that no item uses."""
     used = {name for item in items for name in (item.image_plus, item.image_minus)}
+    clear_partials(folder / PICTURES)
     for path in (folder / PICTURES).glob("*"):
-        ours = re.fullmatch(r"\.?[0-9a-f]{24}\.png(\.\w+\.partial)?", path.name)
+        ours = re.fullmatch(r"[0-9a-f]{24}\.png", path.name)
         if ours and f"{PICTURES}/{path.name}" not in used:
             path.unlink()

@@ -22,9 +22,17 @@ from .outputs import check_folder, describe_run, staged, write_json
 from .pages import as_page
 from .verbs import prepare
 from ..data.datasets import Dataset
-from ..data.files import InputError, read_document, warn, whole_file, write_rows
+from vqa_cf.data.files import (
+    InputError,
+    read_document,
+    require_same_job,
+    warn,
+    whole_file,
+    write_rows,
+)
 from ..data.items import Item
 from ..data.loading import load
+from ..encoders import processes
 from ..encoders.detection import Detector, HubDetector
 from ..encoders.sources import pick_device
 from ..encoders.text import SentenceEncoder, TextEncoder
@@ -101,13 +109,12 @@ def _begin(job: Path, run: Mapping[str, Any], items: Sequence[Item]) -> None:
     data = hashlib.sha256(json.dumps([i.to_record() for i in items], default=str).encode())
     settings = {name: value for name, value in run["settings"].items() if name != "device"}
     record = {"format_version": 1, **settings, "models": run["models"], "data": data.hexdigest()}
-    if any((job.parent / PICTURES).glob("*.png")) and job.exists() and read_document(job) != record:
-        raise InputError(
-            f"{job.parent}: holds an unfinished job with other settings or data; repeat them to "
-            f"resume, or delete {job.name} there to start again"
-        )
-    with whole_file(job) as partial:
-        write_json(record, partial)
+    if not processes.rank():
+        if any((job.parent / PICTURES).glob("*.png")) and job.exists():
+            stored = read_document(job)
+            require_same_job(job, stored if isinstance(stored, dict) else {}, record)
+        with whole_file(job) as partial:
+            write_json(record, partial)
 
 
 # %% ../../nbs/apps/84ca_inpaint.ipynb #6dfb0ffd
@@ -140,9 +147,9 @@ def _save(report: InpaintReport, source: Dataset) -> None:
         write_rows(skipped, stage / "skipped.jsonl")
         write_json(report.to_dict(), stage / "inpaint.json")
         (stage / "report.html").write_text(page, encoding="utf-8")
-    sweep(report.dataset.items, report.folder)
 
 
+@processes.together()
 def inpaint(
     data: Any,  # a `Dataset`, or anything that `load` takes
     out: str | Path,  # a folder; a job that stopped there goes on
@@ -204,5 +211,7 @@ def inpaint(
 
     result = Dataset(items.values(), dataset.images, sources=[out / "dataset.jsonl"])
     _save(report := InpaintReport(result, skipped, out, pairs, run), dataset)
-    job.unlink()
+    if not processes.rank():
+        sweep(result.items, out)
+        job.unlink(missing_ok=True)
     return report

@@ -12,6 +12,7 @@ from typing import Any
 
 from . import defaults
 from ..data.files import InputError
+from ..encoders import processes
 from ..encoders.chat import Asker, ChatModel
 from ..encoders.local_llm import LocalModel
 from ..text.prompts import Prompts
@@ -60,6 +61,8 @@ def prompts_of(llm: LLM, seed: int) -> Prompts:
 
 def connect(llm: LLM, device: str, run: dict[str, Any]) -> Asker:
     """Get ready to ask, and note the model in the record of a run; nothing is sent yet."""
+    if processes.count() > 1:
+        raise InputError("an LLM is asked from one process; start the command without a launcher")
     model: ChatModel
     if llm.url is None:
         model = LocalModel(llm.model, llm.max_tokens, llm.concurrency, device)

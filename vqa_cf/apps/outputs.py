@@ -18,7 +18,7 @@ __all__ = [
 import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -27,7 +27,9 @@ from typing import Any
 import pandas as pd
 
 from ..data.datasets import Dataset
-from ..data.files import InputError, file_hash, write_rows
+from ..data.files import InputError, file_hash, partial_folder, read_document, write_rows
+from ..encoders import processes
+from ..encoders.precision import precision_of
 
 # %% ../../nbs/apps/82_outputs.ipynb #f1c782ef
 FORMAT_VERSION = 1
@@ -46,6 +48,7 @@ def describe_run(
     models: Mapping[str, str],  # fingerprints, by role
 ) -> dict[str, Any]:
     """How a result was made."""
+    is_encoded = "device" in settings and not settings.get("fast")
     return {
         "format_version": FORMAT_VERSION,
         "version": version("vqa_cf"),
@@ -56,6 +59,8 @@ def describe_run(
         "seed": seed,
         "settings": dict(settings),
         "models": dict(models),
+        "precision": precision_of(settings["device"]) if is_encoded else None,
+        "processes": processes.count(),
     }
 
 
@@ -87,25 +92,43 @@ def check_folder(
         dataset.refuse_to_overwrite(folder / name)
 
 
+def _earlier_files(folder: Path, command: str, dataset: Dataset) -> list[Path]:
+    """What the last run of this command wrote here, unless it is now an input."""
+    with suppress(InputError, KeyError, TypeError):  # then nothing is known to be ours
+        if (old := read_document(folder / "run.json"))["command"] == command:
+            names = old.get("files", ["llm.csv"] if "llm" in old["models"] else [])
+            inputs = {source.resolve() for source in dataset.sources}
+            ours = (path for path in folder.iterdir() if path.name in names and path.is_file())
+            return [path for path in ours if path.resolve() not in inputs]
+    return []
+
+
 @contextmanager
 def staged(
     folder: Path,
     names: tuple[str, ...],  # of the files that will be written
     dataset: Dataset,  # the input
     run: Mapping[str, Any],
+    later: tuple[str, ...] = (),  # of files that the caller will add
 ) -> Iterator[Path]:
     """Give a place to write files, and move them into `folder` once all are written."""
-    check_folder(folder, names, dataset)
-    folder.mkdir(parents=True, exist_ok=True)
+    check_folder(folder, (*names, *later), dataset)
     images = dataset.images and dataset.images.resolve()
     if images and images.anchor == folder.resolve().anchor:
         images = Path(os.path.relpath(images, folder.resolve()))
-    with TemporaryDirectory(prefix=".partial-", dir=folder) as stage:
-        yield Path(stage)
-        write_json({**run, "images": images and images.as_posix()}, Path(stage, "run.json"))
-        (folder / "run.json").unlink(missing_ok=True)
-        for name in (*names, "run.json"):
-            os.replace(Path(stage, name), folder / name)
+    record = {**run, "images": images and images.as_posix(), "files": sorted({*names, *later})}
+    if processes.rank():
+        with TemporaryDirectory() as unused:
+            yield Path(unused)
+    else:
+        with partial_folder(folder) as stage:
+            yield stage
+            write_json(record, stage / "run.json")
+            for path in (folder / "run.json", *_earlier_files(folder, run["command"], dataset)):
+                path.unlink(missing_ok=True)
+            for name in (*names, "run.json"):
+                os.replace(stage / name, folder / name)
+    processes.gather(None)  # until the folder is complete
 
 
 # %% ../../nbs/apps/82_outputs.ipynb #bf1673d7

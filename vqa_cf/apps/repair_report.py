@@ -19,7 +19,6 @@ from matplotlib.axes import Axes
 
 from vqa_cf.apps.outputs import (
     FORMAT_VERSION,
-    check_folder,
     staged,
     write_csv,
     write_dropped,
@@ -30,6 +29,7 @@ from .plots import LABELS, to_svg
 from .reports import AUDIT_FILES, AuditReport, write_audit
 from ..data.datasets import Dataset
 from ..data.writing import file_name, write
+from ..encoders.processes import rank
 from ..shortcuts.findings import Result, Verdict
 from ..text.costs import doubtful_options, types_kept
 from ..text.filtering import Point
@@ -180,11 +180,11 @@ class RepairReport:
         to: str | None = None,  # a format to write the items in, beside the native file
     ) -> Path:
         """Write kept and dropped items, the figures and the report; return the report's path."""
-        check_folder(Path(folder), (file_name(to or "native"),), self.before.dataset)
+        exported = (file_name(to or "native"),)
         page = as_page(self._repr_html_(), f"Repair of {self.run['name']}")
         kept = self.before.dataset.seen_from(Path(folder), self.dataset)
         files = repair_files(self._refinement is not None)
-        with staged(Path(folder), files, self.before.dataset, self.run) as stage:
+        with staged(Path(folder), files, self.before.dataset, self.run, exported) as stage:
             kept.write(stage / "dataset.jsonl")
             write_dropped(self.before.dataset, self.dropped, stage / "dropped.jsonl")
             write_csv(doubtful_options(self.dataset), stage / "options.csv")
@@ -195,6 +195,6 @@ class RepairReport:
             if self._refinement:
                 write_csv(self._refinement.table, stage / "llm.csv")
             (stage / "report.html").write_text(page, encoding="utf-8")
-        if to is not None:  # last, so that a format that refuses the items costs nothing else
+        if to is not None and not rank():  # last: a format that refuses them costs nothing else
             write(kept, Path(folder) / file_name(to), to)
         return Path(folder) / "report.html"

@@ -24,6 +24,8 @@ from ..data.datasets import Dataset
 from ..data.files import InputError, file_hash, warn
 from ..data.items import Item
 from ..data.pictures import open_picture
+from ..encoders import processes
+from ..encoders.precision import precision_key
 from ..encoders.sources import pick_device
 from ..encoders.teacher import Teacher
 from ..images.holes import mask_of
@@ -44,6 +46,7 @@ def load_spl(folder: Path, passes: Sequence[int], device: str) -> Spl:
     if pretrained.sizes != finetuned.sizes:
         raise InputError(f"{folder}: its two networks come from different presets")
     name = f"spl@{'-'.join(file_hash(path)[:16] for path in paths)}:{list(passes)}"
+    name += precision_key(device, on_cpu=False)
     return Spl(pretrained, finetuned, passes, name, pick_device(device))
 
 
@@ -123,6 +126,7 @@ def _mean_psnr(inpainter: Inpainter, photos: Sequence[Photo], seed: int) -> floa
     return float(np.mean(scores))
 
 
+@processes.together()
 def train_inpainter(
     data: Any,  # a folder of photos, a `Dataset`, or a file that `load` takes
     out: str | Path,  # a folder; a run that stopped there goes on
@@ -182,9 +186,6 @@ def train_inpainter(
         "train-inpainter", dataset, seed, chosen, {"teacher": frozen.name} if frozen else {}
     )
     run["photos_sha256"] = {"pretraining": first["photos"], "finetuning": second["data"]}
-    if int(os.environ.get("RANK", "0")) == 0:  # one writer, when launched in several processes
-        with staged(out, ("metrics.json",), dataset, run) as folder:
-            write_json(
-                {"format_version": FORMAT_VERSION, **asdict(result)}, folder / "metrics.json"
-            )
+    with staged(out, ("metrics.json",), dataset, run) as folder:
+        write_json({"format_version": FORMAT_VERSION, **asdict(result)}, folder / "metrics.json")
     return result

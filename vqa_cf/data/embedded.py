@@ -14,10 +14,9 @@ import re
 from pathlib import Path
 
 from PIL import Image
-from platformdirs import user_cache_dir
 
 from .datasets import file_under
-from .files import whole_file
+from .files import cache_folder, whole_file
 from .items import Item
 from .pictures import MAX_PIXELS
 
@@ -27,7 +26,7 @@ _PLAIN_NAME = re.compile(r"(?:\w[^/\\:\0]*/)*\w[^/\\:\0]*")
 
 def picture_cache() -> Path:
     """The folder under which embedded pictures are kept."""
-    return Path(os.environ.get("VQA_CF_CACHE") or user_cache_dir("vqa_cf")) / "pictures"
+    return cache_folder() / "pictures"
 
 
 class PictureStore:

@@ -16,7 +16,11 @@ __all__ = [
     "scan_lines",
     "read_rows",
     "file_hash",
+    "cache_folder",
+    "clear_partials",
+    "partial_folder",
     "whole_file",
+    "require_same_job",
     "write_rows",
 ]
 
@@ -25,12 +29,20 @@ import hashlib
 import json
 import logging
 import os
+import re
 import secrets
+import shutil
+import socket
+import time
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import psutil
+from platformdirs import user_cache_path
 from pydantic import ValidationError
 from pydantic_core import from_json
 
@@ -154,16 +166,73 @@ def file_hash(path: Path) -> str:
 
 
 # %% ../../nbs/data/02_files.ipynb #f01f2aaf
+def cache_folder() -> Path:
+    """Where encodings and other things that can be made again are kept."""
+    return Path(os.environ.get("VQA_CF_CACHE") or user_cache_path("vqa_cf")).expanduser()
+
+
+_MACHINE, _DAY = f"{zlib.crc32(socket.gethostname().encode()):08x}", 86_400
+_PARTIAL = re.compile(r"\.partial-(\w{8})(?:-(\d{1,9})-[0-9a-f]{8})?|\..+\.[0-9a-f]{8}\.partial")
+
+
+def _delete(path: Path) -> None:
+    with suppress(OSError):
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
+def clear_partials(folder: Path) -> None:
+    """Delete what jobs that were killed left half written in a folder."""
+    for path in folder.glob(".*"):
+        if owner := _PARTIAL.fullmatch(path.name):
+            is_dead = owner[1] == _MACHINE and owner[2] and not psutil.pid_exists(int(owner[2]))
+            with suppress(OSError):  # its owner has just finished
+                if is_dead or time.time() - path.stat().st_mtime > _DAY:
+                    _delete(path)
+
+
+_clear_once = lru_cache(256)(clear_partials)  # a folder may get a million pictures
+
+
+@contextmanager
+def _partial(folder: Path, goal: Path) -> Iterator[Path]:
+    folder.mkdir(parents=True, exist_ok=True)
+    _clear_once(folder)
+    partial = folder / f".partial-{_MACHINE}-{os.getpid()}-{secrets.token_hex(4)}"
+    try:
+        yield partial
+    except OSError as error:
+        if error.errno and not error.filename:  # a full disk does not say which
+            error.filename = str(goal)
+        raise
+    finally:
+        _delete(partial)
+
+
+@contextmanager
+def partial_folder(folder: Path) -> Iterator[Path]:
+    """Give a place inside a folder to write files in, and delete it afterwards."""
+    clear_partials(folder)
+    with _partial(folder, folder) as partial:
+        partial.mkdir()
+        yield partial
+
+
 @contextmanager
 def whole_file(path: Path) -> Iterator[Path]:
     """Give a name to write under; `path` keeps its old contents unless the block finishes."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
-    try:
+    with _partial(path.parent, path) as partial:
         yield partial
         os.replace(partial, path)
-    finally:
-        partial.unlink(missing_ok=True)
+
+
+def require_same_job(path: Path, stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
+    """Refuse to resume from a file that records other settings or data."""
+    wanted = json.loads(json.dumps(dict(wanted)))  # as the file would hold it
+    if other := [key for key, value in wanted.items() if stored.get(key) != value]:
+        raise InputError(
+            f"{path}: from a job with other settings or data, which differs in {', '.join(other)}; "
+            "repeat its command to resume it, or delete this file to start again"
+        )
 
 
 def write_rows(rows: Iterable[Mapping[str, Any]], path: Path) -> None:

@@ -16,16 +16,22 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, BinaryIO, Literal
 
 import numpy as np
+from filelock import FileLock
 from numpy.typing import NDArray
-from platformdirs import user_cache_path
 from pydantic import BaseModel, PositiveInt
 from tqdm.auto import tqdm
 
-from .files import InputError, located, read_document, require_file
+from vqa_cf.data.files import (
+    InputError,
+    cache_folder,
+    located,
+    partial_folder,
+    read_document,
+    require_file,
+)
 
 # %% ../../nbs/data/07c_region_features.ipynb #b35b04a9
 _MOST_REGIONS, _MOST_NUMBERS, _LONGEST_LINE, _LONGEST_SIDE = 1000, 16_384, 64 * 2**20, 10**6
@@ -342,20 +348,7 @@ def _check_store(folder: Path, path: Path) -> None:
             raise InputError(f"{folder}: holds {entry.name}; the store needs a new or empty folder")
 
 
-def open_features(
-    path: str | Path,  # a TSV or HDF5 file, or a store
-    store: str | Path | None = None,  # the folder to convert into; in the user's cache if None
-) -> FeatureStore:
-    """Open region features, converting them to a memory-mapped store unless that has been done."""
-    path = Path(path)
-    if (path / _INDEX).is_file():
-        if store is not None and Path(store).resolve() != path.resolve():
-            raise InputError(f"{path}: already a store; copy the folder to move it")
-        return FeatureStore(path.absolute())
-    require_file(path)
-    source = hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:32]
-    cache = Path(os.environ.get("VQA_CF_CACHE") or user_cache_path("vqa_cf"))
-    folder = (cache / "features" / source if store is None else Path(store)).absolute()
+def _current_store(path: Path, source: str, folder: Path) -> FeatureStore:
     read = [file.stat() for file in (path, _ids_file(path)) if file.is_file()]
     stamp = [number for status in read for number in (status.st_size, status.st_mtime_ns)]
     index = None
@@ -368,14 +361,32 @@ def open_features(
 
     _check_store(folder, path)
     new = not folder.exists()
-    folder.mkdir(parents=True, exist_ok=True)
     try:
-        with TemporaryDirectory(prefix=".partial-", dir=folder) as stage:
-            _convert(path, Path(stage), source, stamp)
+        with partial_folder(folder) as stage:
+            _convert(path, stage, source, stamp)
             (folder / _INDEX).unlink(missing_ok=True)
             for name in (_FEATURES, _BOXES, _INDEX):
-                os.replace(Path(stage, name), folder / name)
+                os.replace(stage / name, folder / name)
     finally:
-        if new and not any(folder.iterdir()):
+        if new and folder.is_dir() and not any(folder.iterdir()):
             folder.rmdir()
     return FeatureStore(folder)
+
+
+def open_features(
+    path: str | Path,  # a TSV or HDF5 file, or a store
+    store: str | Path | None = None,  # the folder to convert into; in the user's cache if None
+) -> FeatureStore:
+    """Open region features, converting them to a memory-mapped store unless that has been done."""
+    path = Path(path)
+    if (path / _INDEX).is_file():
+        if store is not None and Path(store).resolve() != path.resolve():
+            raise InputError(f"{path}: already a store; copy the folder to move it")
+        return FeatureStore(path.absolute())
+    require_file(path)
+    source = hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:32]
+    cache = cache_folder() / "features"
+    folder = (cache / source if store is None else Path(store)).absolute()
+    # Of two jobs that want one store, the second waits and then finds it.
+    with FileLock(cache / f"{source}.lock"):
+        return _current_store(path, source, folder)

@@ -14,7 +14,9 @@ from typing import Any, Protocol
 import numpy as np
 
 from .cache import Vectors, cached_vectors
-from .sources import find_model, loading, pick_device
+from .precision import frozen, mixed_precision, precision_key
+from .sources import find_model, loading
+from .text import batch_tokens, equally_long
 
 
 # %% ../../nbs/encoders/14_entailment.ipynb #3c8217b2
@@ -71,7 +73,7 @@ class NliModel:
             )
             tokenizer = AutoTokenizer.from_pretrained(name, revision=revision)
             columns = _columns(model.config.id2label)
-        return tokenizer, model.to(pick_device(self._device)).eval(), columns
+            return tokenizer, frozen(model, self._device), columns
 
     def _compute(self, pairs: list[tuple[str, str]]) -> Vectors:
         import torch
@@ -79,23 +81,21 @@ class NliModel:
         tokenizer, model, columns = self._parts
         encoded = tokenizer(*map(list, zip(*pairs, strict=True)), truncation=True, max_length=255)
         # A pair is padded by its own length alone: quicker, and the same whatever is beside it.
-        lengths = np.array([len(ids) + -len(ids) % 3 for ids in encoded["input_ids"]])
+        lengths = [len(ids) + -len(ids) % 3 for ids in encoded["input_ids"]]
         judged = np.empty((len(pairs), 2), dtype=np.float32)
-        for length in np.unique(lengths).tolist():
-            alike = np.flatnonzero(lengths == length)
-            for rows in np.array_split(alike, len(alike) * length // 1024 + 1):
-                batch = {name: [values[row] for row in rows] for name, values in encoded.items()}
-                inputs = tokenizer.pad(
-                    batch, padding="max_length", max_length=length, return_tensors="pt"
-                ).to(model.device)
-                with torch.inference_mode():
-                    _hide_far_positions(model, length)
-                    judged[rows] = model(**inputs).logits.softmax(-1)[:, columns].cpu().numpy()
+        for rows in equally_long(lengths, batch_tokens(model)):
+            batch = {name: [values[row] for row in rows] for name, values in encoded.items()}
+            inputs = tokenizer.pad(
+                batch, padding="max_length", max_length=lengths[rows[0]], return_tensors="pt"
+            ).to(model.device)
+            with torch.inference_mode(), mixed_precision(self._device):
+                _hide_far_positions(model, lengths[rows[0]])
+                judged[rows] = model(**inputs).logits.float().softmax(-1)[:, columns].cpu().numpy()
         return judged
 
     def judge(self, pairs: Sequence[tuple[str, str]]) -> Vectors:
         """For each pair, the probabilities of contradiction and of entailment."""
         contents = [json.dumps(pair) for pair in pairs]
         distinct = dict(zip(contents, pairs, strict=True))
-        judged = cached_vectors(f"nli:{self.name}", contents, distinct, self._compute, 1024)
-        return judged.reshape(-1, 2)
+        model = f"nli:{self.name}{precision_key(self._device)}"
+        return cached_vectors(model, contents, distinct, self._compute, 1024).reshape(-1, 2)

@@ -16,8 +16,9 @@ import numpy as np
 from ..data.files import InputError, file_hash, read_document
 from ..data.pictures import open_picture
 from .cache import Vectors, cached_vectors
-from .precision import mixed_precision, precision_of
-from .sources import find_model, loading, pick_device
+from .image_text import in_threads
+from .precision import frozen, mixed_precision, precision_of
+from .sources import find_model, loading
 
 
 # %% ../../nbs/encoders/15_grids.ipynb #886b86e2
@@ -90,18 +91,18 @@ class GridEncoder:
             raise InputError(
                 f"{name}: at {self._size} pixels a cell is under one patch; use {least} or more"
             )
-        return tower.to(pick_device(self._device)).eval(), processor
+        return frozen(tower, self._device), processor
 
     def _compute(self, views: list[tuple[Path, Vectors]]) -> Vectors:
         import torch
 
         tower, processor = self._parts
-        pictures = [open_picture(path).resize((self._size, self._size)) for path, _ in views]
+        pictures = in_threads(lambda view: open_picture(view[0]).resize((self._size,) * 2), views)
         pixels = processor(pictures, do_resize=False, do_center_crop=False, return_tensors="pt")
         side = self._size // tower.config.patch_size
         w = torch.from_numpy(np.stack([_shares(boxes, side) for _, boxes in views]))
         w = w.clamp(min=1e-30).to(tower.device)  # or a box with no area would give NaN
-        with torch.inference_mode(), mixed_precision(str(tower.device)):
+        with torch.inference_mode(), mixed_precision(self._device):
             hidden = tower(pixels.pixel_values.to(tower.device), interpolate_pos_encoding=True)
             patches = hidden.last_hidden_state[:, -side * side :]  # without any class token
             if head := getattr(tower, "head", None):
@@ -122,7 +123,7 @@ class GridEncoder:
         own = np.stack([self.boxes] * len(paths)) if boxes is None else boxes
         contents = [f"{file_hash(p)}:{b.tobytes().hex()}" for p, b in zip(paths, own, strict=True)]
         inputs = dict(zip(contents, zip(paths, own, strict=True), strict=True))
-        model = f"grid:{self.name}:{precision_of(pick_device(self._device))}"
+        model = f"grid:{self.name}:{precision_of(self._device)}"
         return cached_vectors(model, contents, inputs, self._compute, 16).reshape(
             *own.shape[:2], -1
         )

@@ -18,6 +18,8 @@ from ..data.files import InputError
 from ..data.pictures import open_picture
 from .cache import Vectors
 from .chat import EMPTY, FAILED, TRUNCATED, Reply, Request
+from .memory import Room
+from .precision import precision_key, precision_of
 from .sources import find_model, loading, pick_device
 
 # %% ../../nbs/encoders/19b_local_llm.ipynb #8c64fa24
@@ -39,7 +41,8 @@ class LocalModel:
         self._source = source = find_model(name, otherwise=_OTHERWISE)
         with loading(name, _OTHERWISE):
             self._config = AutoConfig.from_pretrained(name, revision=source.revision)
-        self.name, self.sees = source.fingerprint, hasattr(self._config, "vision_config")
+        self.name = source.fingerprint + precision_key(device, on_cpu=False)
+        self.sees, self._memory = hasattr(self._config, "vision_config"), Room(batch)
         self.batch, self._max_tokens, self._device = batch, max_tokens, device
         self._read_once = lru_cache(8)(self._read)
 
@@ -55,7 +58,7 @@ class LocalModel:
             if not processor.chat_template:
                 raise ValueError("it has no chat template, so it is not instruction-tuned")
             kind = hf.AutoModelForImageTextToText if self.sees else hf.AutoModelForCausalLM
-            dtype = "float32" if device == "cpu" else "auto"
+            dtype = precision_of(self._device, on_cpu=False)
             model = kind.from_pretrained(name, revision=revision, use_safetensors=True, dtype=dtype)
         tokenizer = getattr(processor, "tokenizer", processor)
         tokenizer.padding_side, tokenizer.pad_token = (
@@ -164,11 +167,12 @@ class LocalModel:
             request = requests[number]
             return request.turns[: request.pictured], request.temperature, bool(request.pictures)
 
+        def answer(part: list[int]) -> list[tuple[int, Reply]]:
+            return list(zip(part, self._generate([requests[n] for n in part]), strict=True))
+
         for _, alike in groupby(sorted(range(len(requests)), key=kind), kind):
-            numbers = list(alike)
-            for start in range(0, len(numbers), self.batch):
-                part = numbers[start : start + self.batch]
-                yield from zip(part, self._generate([requests[n] for n in part]), strict=True)
+            for batch in self._memory.map(answer, list(alike)):
+                yield from batch
 
     def next_words(
         self,

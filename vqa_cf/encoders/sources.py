@@ -7,12 +7,15 @@ __all__ = ["ModelSource", "loading", "find_model", "pick_device"]
 
 # %% ../../nbs/encoders/11_sources.ipynb #84632d79
 import hashlib
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from ..data.files import InputError
+from . import processes
+from .memory import memory_advice
 
 
 # %% ../../nbs/encoders/11_sources.ipynb #d406d0c6
@@ -32,7 +35,8 @@ _USE_FAST = "use --fast, which needs none"
 def loading(name: str, otherwise: str = _USE_FAST) -> Iterator[None]:
     """Report a model that cannot be fetched or read as the user's to put right."""
     try:
-        yield
+        with memory_advice():
+            yield
     except InputError:
         raise
     except Exception as error:  # the libraries share no base class for a bad name or file
@@ -79,9 +83,13 @@ def pick_device(
     if device == "auto":
         if torch.cuda.is_available():
             return "cuda"
-        return "mps" if torch.backends.mps.is_available() else "cpu"
+        launched = "LOCAL_RANK" in os.environ  # processes cannot add up tensors on MPS
+        return "mps" if torch.backends.mps.is_available() and not launched else "cpu"
+    if processes.count() > 1 and device not in ("cpu", "cuda"):
+        raise InputError(f"device {device!r}: under a launcher, give auto, cpu or cuda")
     try:
-        torch.zeros(1, device=device).cpu()
+        with memory_advice():
+            torch.zeros(1, device=device).cpu()
     except (RuntimeError, AssertionError, ImportError):
         raise InputError(
             f"device {device!r} is not available; try auto, cpu, cuda or mps"

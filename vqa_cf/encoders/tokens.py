@@ -13,7 +13,9 @@ from typing import Any
 import numpy as np
 
 from .cache import Vectors, cached_vectors
-from .sources import find_model, loading, pick_device
+from .precision import frozen, mixed_precision, precision_key
+from .sources import find_model, loading
+from .text import batch_tokens, equally_long
 
 # %% ../../nbs/encoders/15a_tokens.ipynb #bbd5a460
 MAX_TOKENS = 14
@@ -44,30 +46,32 @@ class TokenEncoder:
             tokenizer = AutoTokenizer.from_pretrained(name, revision=revision)
             if tokenizer.pad_token is None:
                 raise ValueError("its tokenizer cannot pad, as BERT's can")
-        return model.to(pick_device(self._device)).eval(), tokenizer
+            return frozen(model, self._device), tokenizer
 
     def _compute(self, texts: list[str]) -> Vectors:
         import torch
 
         model, tokenizer = self._parts
-        inputs = tokenizer(
+        encoded = tokenizer(
             texts,
-            padding=True,
             truncation=True,
             max_length=MAX_TOKENS + tokenizer.num_special_tokens_to_add(),
             return_special_tokens_mask=True,
-            return_tensors="pt",
         )
-        own = inputs.pop("special_tokens_mask").numpy() == 0
-        with torch.inference_mode():
-            hidden = model(**inputs.to(model.device)).last_hidden_state.cpu().numpy()
-        padded = np.zeros((len(texts), MAX_TOKENS, hidden.shape[-1]), dtype=np.float32)
-        padded[np.arange(MAX_TOKENS) < own.sum(1, keepdims=True)] = hidden[own]
+        padded = np.zeros((len(texts), MAX_TOKENS, model.config.hidden_size), dtype=np.float32)
+        for rows in equally_long(list(map(len, encoded["input_ids"])), batch_tokens(model)):
+            inputs = {k: torch.tensor([v[row] for row in rows]) for k, v in encoded.items()}
+            own = inputs.pop("special_tokens_mask") == 0
+            with torch.inference_mode(), mixed_precision(self._device):
+                hidden = model(**{k: v.to(model.device) for k, v in inputs.items()})
+            for row, tokens, kept in zip(rows, hidden.last_hidden_state.cpu(), own, strict=True):
+                padded[row, : kept.sum()] = tokens[kept].float().numpy()
         return padded.reshape(len(texts), -1)
 
     def encode(self, texts: Sequence[str]) -> list[Vectors]:  # each (tokens, width)
         """The tokens of each text; a text without any gets one vector of zeros."""
         distinct = {text: text for text in sorted(dict.fromkeys(texts), key=len)}
-        flat = cached_vectors(f"tokens:{self.name}", texts, distinct, self._compute, 64)
+        model = f"tokens:{self.name}{precision_key(self._device)}"
+        flat = cached_vectors(model, texts, distinct, self._compute, 256)
         padded = flat.reshape(len(texts), MAX_TOKENS, -1)
         return [tokens[: max(1, tokens.any(axis=1).sum())] for tokens in padded]

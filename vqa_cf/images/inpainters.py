@@ -14,6 +14,7 @@ import cv2
 import numpy as np
 
 from ..data.files import InputError, file_hash, require_file
+from ..encoders.processes import local_rank
 from .holes import Mask, Pixels
 
 
@@ -84,7 +85,9 @@ class OnnxInpainter:
         self.name = f"{path.name}@{file_hash(path)}"
         providers: list[object] = ["CPUExecutionProvider"]
         if device != "cpu" and "CUDAExecutionProvider" in onnxruntime.get_available_providers():
-            providers.insert(0, ("CUDAExecutionProvider", {"device_id": device[5:] or "0"}))
+            providers.insert(
+                0, ("CUDAExecutionProvider", {"device_id": device[5:] or local_rank()})
+            )
         try:
             self._session = onnxruntime.InferenceSession(path, providers=providers)
             self._mask, self._picture = sorted(

@@ -24,14 +24,16 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from accelerate import Accelerator
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.utils.data import DataLoader
 from tqdm.auto import tqdm
 
-from ..data.files import InputError
+from ..data.files import InputError, require_same_job
+from ..encoders import processes
 from ..encoders.checkpoints import read_config, restore, save_checkpoint
+from ..encoders.memory import memory_advice
+from ..encoders.precision import mixed_precision
 from ..encoders.teacher import Teacher
 from .lessons import Lessons
 from .network import ARCHITECTURES, Architecture, Generator, discriminator
@@ -82,11 +84,7 @@ def steps_done(path: Path, settings: Mapping[str, Any]) -> int:
     if not path.exists():
         return 0
     stored = read_config(path, _KIND)
-    if changed := [key for key, value in settings.items() if stored.get(key) != value]:
-        raise InputError(
-            f"{path}: trained with other settings or data ({', '.join(changed)}); "
-            "repeat them to resume, or choose another folder"
-        )
+    require_same_job(path, stored, settings)
     return int(stored["step"])
 
 
@@ -118,13 +116,13 @@ class _Contest:
         recipe: Recipe,
         teacher: Teacher | None,
         pretrained: Generator | None,
-        accelerator: Accelerator,
-        device: torch.device,
+        device: str,
+        share: float,  # of each batch that this process takes
     ) -> None:
         channels = teacher.channels if teacher else 0
         self.generator = deepcopy(pretrained) or Generator(recipe.sizes, channels)
         self.discriminator, self.power = discriminator(recipe.sizes), recipe.power
-        self.teacher, self.pretrained, self.accelerator = teacher, pretrained, accelerator
+        self.teacher, self.pretrained, self.device, self.share = teacher, pretrained, device, share
         for net in (self.generator, self.discriminator, teacher, pretrained):
             if net is not None:
                 net.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -135,41 +133,40 @@ class _Contest:
         }
         self.parts: dict[str, Any] = nets | self.adams
 
-    def share(self) -> None:
-        """Average gradients over the processes from now on."""
-        self._g, self._d, self._g_adam, self._d_adam = self.accelerator.prepare(
-            *self.parts.values()
-        )
-
-    def _descend(self, loss: Tensor, net: nn.Module, adam: Any, rate: float) -> None:
+    def _descend(self, loss: Tensor, name: str, rate: float) -> None:
+        weights, adam = list(self.parts[name].parameters()), self.adams[f"{name}_adam"]
         adam.param_groups[0]["lr"] = rate
         adam.zero_grad()
-        self.accelerator.backward(loss)
-        # The gradient is the same in every process, so all of them stop together.
-        if not self.accelerator.clip_grad_norm_(net.parameters(), 1.0).isfinite():
+        torch.autograd.backward(self.share * loss)
+        processes.add_up_gradients(weights)
+        if not nn.utils.clip_grad_norm_(weights, 1.0).isfinite():
             raise InputError("training diverged: the gradient is not finite; try another seed")
         adam.step()
 
     def step(self, squares: Tensor, rate: float, adversarial: float) -> float:
         """Learn from one batch, and give its pixel error."""
         x, m = squares[:, :3], squares[:, 3:]
-        with torch.no_grad():
-            draft = self.pretrained(x, m)[0].clamp(-1, 1) if self.pretrained else x
-        x_hat, t_hat = self._g(draft, m, self.pretrained is not None)
+        with mixed_precision(self.device, on_cpu=False):
+            with torch.no_grad():
+                draft = self.pretrained(x, m)[0].clamp(-1, 1) if self.pretrained else x
+            x_hat, t_hat = self.generator(draft, m, self.pretrained is not None)
+            t = self.teacher(self.generator.zoomed(x)) if self.teacher else None
         error = weighted_error(x_hat, x, m, 2, self.power)
         loss = 10 * error
-        if self.teacher:
-            loss = loss + weighted_error(t_hat, self.teacher(self.generator.zoomed(x)), m, 3)
+        if t is not None:
+            loss = loss + weighted_error(t_hat.float(), t.float(), m, 3)
         if adversarial:
-            logits = self._d(torch.cat([x, x_hat.detach()]))
-            self._descend(discriminator_loss(*logits.chunk(2)), self._d, self._d_adam, rate)
+            logits = self.discriminator(torch.cat([x, x_hat.detach()]))
+            self._descend(discriminator_loss(*logits.chunk(2)), "discriminator", rate)
             self.discriminator.requires_grad_(False)
             loss = loss + adversarial * F.softplus(-self.discriminator(x_hat)).mean()
             self.discriminator.requires_grad_(True)
-        self._descend(loss, self._g, self._g_adam, rate)
+        self._descend(loss, "generator", rate)
         return error.item()
 
 
+@processes.together()
+@memory_advice()
 def train(
     path: Path,  # the checkpoint to write, and to go on from
     lessons: Lessons,
@@ -181,27 +178,22 @@ def train(
 ) -> Generator:
     """Train one network to the end of its recipe."""
     settings = {**settings, "steps": recipe.steps, "seed": lessons.seed}
-    if (first := steps_done(path, settings)) == recipe.steps:
+    first, rank, count = steps_done(path, settings), processes.rank(), processes.count()
+    processes.agree("the run", lambda: (settings, first))
+    if first == recipe.steps:
         return load_generator(path)
-    accelerator = Accelerator(cpu=device == "cpu", device_placement=False)
-    rank, processes = accelerator.process_index, accelerator.num_processes
-    where = accelerator.device if processes > 1 else torch.device(device)
+    size = max(recipe.batch, count)
+    share = len(range(rank, size, count)) / size
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(lessons.seed)
-        contest = _Contest(recipe, teacher, pretrained, accelerator, where)
+        contest = _Contest(recipe, teacher, pretrained, device, share)
     if first:
         restore(path, **contest.parts)
-    contest.share()
 
-    size, channels = (
-        max(recipe.batch, processes),
-        getattr(contest.generator.pupil, "out_channels", 0),
-    )
+    channels = getattr(contest.generator.pupil, "out_channels", 0)
     config = {**settings, "sizes": asdict(recipe.sizes), "teacher_channels": channels}
-    batches = [
-        range(n * size + rank, (n + 1) * size, processes) for n in range(first, recipe.steps)
-    ]
-    workers = 0 if where.type == "cpu" else min(8, (os.cpu_count() or 1) // processes)
+    batches = [range(n * size + rank, (n + 1) * size, count) for n in range(first, recipe.steps)]
+    workers = 0 if device == "cpu" else min(8, (os.cpu_count() or 1) // count)
     bar = tqdm(
         DataLoader(lessons, batch_sampler=map(list, batches), num_workers=workers),
         "Fine-tuning" if pretrained else "Pre-training",
@@ -209,18 +201,18 @@ def train(
         initial=first,
         delay=2,
         mininterval=2,
-        disable=not accelerator.is_main_process,
+        disable=rank > 0,
     )
     saved = time.monotonic()
     for step, squares in enumerate(bar, first + 1):
         done = (step - 1) / recipe.steps
         rate = recipe.rate * min(1, step / recipe.steps / 0.02) * (1 + math.cos(math.pi * done)) / 2
         adversarial = recipe.adversarial if done >= recipe.adversarial_from else 0
-        bar.set_postfix(error=contest.step(squares.to(where), rate, adversarial), refresh=False)
+        bar.set_postfix(error=contest.step(squares.to(device), rate, adversarial), refresh=False)
         last = step == recipe.steps
-        if accelerator.is_main_process and (last or time.monotonic() - saved >= _SAVE_EVERY):
+        if not rank and (last or time.monotonic() - saved >= _SAVE_EVERY):
             parts = {"generator": contest.generator} if last else contest.parts
             save_checkpoint(path, _KIND, config | {"step": step}, **parts)
             saved = time.monotonic()
-    accelerator.wait_for_everyone()
+    processes.gather(None)  # until the file is written
     return contest.generator.eval()

@@ -7,14 +7,17 @@ __all__ = ["window_of", "to_square", "from_square", "Spl"]
 
 # %% ../../nbs/images/43_passes.ipynb #b5eb2b66
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import cv2
 import numpy as np
 import torch
 from torch import Tensor
 
+from ..encoders.memory import Room
+from ..encoders.precision import mixed_precision
 from .guesses import smooth_fill
 from .holes import Box, Mask, Pixels, Shape, blocks, bounds
 from .network import Generator
@@ -51,7 +54,7 @@ def from_square(square: Tensor, picture: Pixels, mask: Mask) -> Pixels:
 
 
 # %% ../../nbs/images/43_passes.ipynb #5bac6de2
-_BATCH_PIXELS = 2**17  # in one call of the network
+_CPU_PIXELS, _GPU_PIXELS = 2**17, 2**22  # in one call of the network
 
 
 @dataclass(frozen=True)
@@ -71,19 +74,6 @@ def _holes(masks: Sequence[Mask], size: int) -> list[_Hole]:
     return found
 
 
-def _run(net: Generator, crops: list[Tensor], holes: list[Tensor], drafted: bool) -> None:
-    """One pass, in place."""
-    by_size = defaultdict(list)
-    for crop, hole in zip(crops, holes, strict=True):
-        by_size[crop.shape[1] * crop.shape[2]].append((crop, hole))
-    for pixels, pairs in by_size.items():
-        for start in range(0, len(pairs), step := max(_BATCH_PIXELS // pixels, 1)):
-            views, masks = zip(*pairs[start : start + step], strict=True)
-            results = net(torch.stack(views), torch.stack(masks), drafted)[0].clamp(-1, 1)
-            for view, result in zip(views, results, strict=True):
-                view.copy_(result)
-
-
 class Spl:
     """SPL_p and SPL_f, applied coarse to fine."""
 
@@ -97,6 +87,24 @@ class Spl:
     ) -> None:
         self.pretrained, self.finetuned = (n.to(device).eval() for n in (pretrained, finetuned))
         self.passes, self.name, self._device = tuple(passes), name, device
+        self._rooms: dict[int, Room] = {}  # by the pixels in a crop
+
+    def _run(self, net: Generator, crops: list[Tensor], holes: list[Tensor], drafted: bool) -> None:
+        """One pass, in place."""
+
+        def paint(pairs: list[tuple[Tensor, Tensor]]) -> Iterator[tuple[Tensor, Tensor]]:
+            views, masks = zip(*pairs, strict=True)
+            with mixed_precision(self._device, on_cpu=False):
+                results = net(torch.stack(views), torch.stack(masks), drafted)[0].clamp(-1, 1)
+            return zip(views, results, strict=True)
+
+        by_size, most = defaultdict(list), _CPU_PIXELS if self._device == "cpu" else _GPU_PIXELS
+        for crop, hole in zip(crops, holes, strict=True):
+            by_size[crop.shape[1] * crop.shape[2]].append((crop, hole))
+        for pixels, pairs in by_size.items():
+            room = self._rooms.setdefault(pixels, Room(max(most // pixels, 1)))
+            for view, result in chain.from_iterable(room.map(paint, pairs)):
+                view.copy_(result)
 
     def _refine(self, squares: Tensor, boxes: list[Box], count: int) -> None:
         size = squares.shape[-1]
@@ -113,7 +121,7 @@ class Spl:
                 if block.area:
                     crops.append(square[:3][crop])
                     holes.append(hole[crop])
-            _run(self.finetuned, crops, holes, drafted=True)
+            self._run(self.finetuned, crops, holes, drafted=True)
 
     @torch.inference_mode()
     def fill(self, pictures: Sequence[Pixels], masks: Sequence[Mask]) -> list[Pixels]:
@@ -123,7 +131,7 @@ class Spl:
             return results
         windows = [(pictures[h.picture][h.window.at], masks[h.picture][h.window.at]) for h in holes]
         squares = torch.stack([to_square(*window, size) for window in windows]).to(self._device)
-        _run(self.pretrained, list(squares[:, :3]), list(squares[:, 3:]), drafted=False)
+        self._run(self.pretrained, list(squares[:, :3]), list(squares[:, 3:]), drafted=False)
         boxes = [bounds(_mask_square(hole.own, size)) for hole in holes]
         for count in self.passes:
             self._refine(squares, boxes, count)

@@ -105,7 +105,8 @@ class Backbone(Answerer):
         if self.embed:
             tokens.append(self.embed(batch.words))
         x = self.drop(torch.cat(tokens, -1)) * batch.heard[..., None]
-        states, (q,) = self.gru(pack_padded_sequence(x, batch.lengths.cpu(), True, False))
+        with torch.autocast(x.device.type, enabled=False):  # cuDNN would take float16
+            states, (q,) = self.gru(pack_padded_sequence(x, batch.lengths.cpu(), True, False))
         if not self.alignment:
             return q, *self.queries(q)
         states = pad_packed_sequence(states, True, total_length=x.shape[1])[0]

@@ -14,6 +14,7 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from ..encoders.cache import Vectors, cached_vectors
+from ..encoders.precision import mixed_precision, precision_key
 from ..encoders.sources import ModelSource, find_model, loading, pick_device
 from .options import Floats, Ints, Options
 
@@ -32,7 +33,9 @@ def _train_and_score(
         tokens = tokenizer(
             texts, padding=True, truncation=True, max_length=_MAX_TOKENS, return_tensors="pt"
         )
-        return list(model(**tokens.to(device)).logits[:, 0].split(options.sizes[batch].tolist()))
+        with mixed_precision(device, on_cpu=False):
+            logits = model(**tokens.to(device)).logits[:, 0].float()
+        return list(logits.split(options.sizes[batch].tolist()))
 
     def batches(indices: Ints) -> list[Ints]:
         return np.array_split(indices, math.ceil(len(indices) / _BATCH))
@@ -86,6 +89,7 @@ def finetuned_scores(
         return _train_and_score(options, folds, source, pick_device(device), seed)
 
     scores = np.full(len(options.owner), np.nan)
-    tested = cached_vectors(f"finetuned:{source.fingerprint}", [key], {key: None}, compute, 1)
+    name = f"finetuned:{source.fingerprint}{precision_key(device, on_cpu=False)}"
+    tested = cached_vectors(name, [key], {key: None}, compute, 1)
     scores[folds[options.owner] == 0] = tested[0]
     return scores

@@ -8,6 +8,7 @@ __all__ = ["Senses"]
 # %% ../../nbs/training/61b_senses.ipynb #06c8c8a4
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from ..data.region_features import ImageRegions
 from ..encoders.cache import Vectors
 from ..encoders.grids import GridEncoder
 from ..encoders.image_text import ClipEncoder
+from ..encoders.memory import on_disk
 from ..encoders.tokens import TokenEncoder
 from ..models.space import Space
 from .album import Album, Sources
@@ -43,10 +45,8 @@ class _Regions(Mapping[str, Vectors]):
 
 
 # %% ../../nbs/training/61b_senses.ipynb #f641bee4
-_CHUNK, _SAMPLE = (
-    64,
-    1024,
-)  # pictures or questions at a time; pictures that the projection is fitted on
+_CHUNK, _SAMPLE = 256, 1024  # pictures at a time; pictures that the projection is fitted on
+_QUESTIONS = 2048  # at a time
 
 
 class Senses(Album):
@@ -112,9 +112,10 @@ class Senses(Album):
         questions = list(dict.fromkeys(item.question for item in items))
         if self._tokens:
             questions.sort(key=len)
-            for start in tqdm(range(0, len(questions), _CHUNK), "Questions", delay=2):
-                self._tokens.encode(questions[start : start + _CHUNK])  # into the cache
-            return self._tokens.encode
+            starts = tqdm(range(0, len(questions), _QUESTIONS), "Questions", delay=2)
+            parts = (self._tokens.encode(questions[n : n + _QUESTIONS]) for n in starts)
+            read = dict(zip(questions, on_disk(chain.from_iterable(parts)), strict=True))
+            return lambda asked: [read[question] for question in asked]
         if not self.aligned:
             return no_vectors
         number: dict[str, int] = {}
@@ -136,5 +137,6 @@ class Senses(Album):
         raw = self._raw(names)
         regions = (space.regions(torch.tensor(r)).numpy() for r in raw) if space else raw
         blank = np.zeros((self.places or 1, width), dtype=np.float32)
-        found = _Regions(dict(zip(names, regions, strict=True)), blank)
+        mapped = regions if self.sources.stored and not space else on_disk(regions)
+        found = _Regions(dict(zip(names, mapped, strict=True)), blank)
         return Examples(items, vocabulary, found, self._reader(items), targets)

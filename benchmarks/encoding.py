@@ -1,0 +1,127 @@
+"""Each encoder, from an empty cache, against its library's plain call on the same list.
+
+Models are loaded and warmed up before the clock starts. A decision is what a user of the vectors
+would take from them: the option that fits best, or whether the guard passes a distractor.
+"""
+
+import os
+import time
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import torch
+import transformers
+from ratios import Row, public
+from sentence_transformers import CrossEncoder, SentenceTransformer
+
+import vqa_cf
+from vqa_cf.apps import defaults
+from vqa_cf.data.pictures import crop, open_picture
+from vqa_cf.encoders.entailment import NliModel
+from vqa_cf.encoders.image_text import ClipEncoder, View
+from vqa_cf.encoders.precision import precision_of
+from vqa_cf.encoders.text import SentenceEncoder
+
+QUESTIONS, PHOTOS, JUDGED = 1500, 24, 300
+
+
+def timed(encode, inputs):
+    with TemporaryDirectory() as warm, TemporaryDirectory() as empty, torch.inference_mode():
+        os.environ["VQA_CF_CACHE"] = warm
+        encode(inputs[:2])
+        os.environ["VQA_CF_CACHE"], start = empty, time.process_time()
+        return encode(inputs), time.process_time() - start
+
+
+def compared(work, plain, ours, inputs, decision, scores):
+    (theirs, slow), (own, fast) = timed(plain, inputs), timed(ours, inputs)
+    yield Row(
+        f"Encoding {len(inputs):,} {work}, in {precision_of('cpu')}",
+        "the library's plain call",
+        slow / fast,
+        unit="× as fast",
+        at_least=2,
+        details=f"{fast:.1f} and {slow:.1f} CPU s; {len(set(inputs)):,} are distinct",
+    )
+    exact, found = scores(theirs), scores(own)
+    same = exact.argmax(1) == found.argmax(1)
+    lead = exact.max(1) - exact[np.arange(len(exact)), found.argmax(1)]
+    changed = f"the plain call's choice led by at most {lead.max():.4f} in the others"
+    yield Row(
+        f"From those, {decision}",
+        "the same from the plain call",
+        100 * same.mean(),
+        unit="% the same",
+        at_least=100,
+        details=f"{same.sum():,} of {len(same):,}" + ("" if same.all() else f"; {changed}"),
+    )
+
+
+def texts(items):
+    def cosines(vectors):
+        question, *options = vectors.reshape(len(items), 5, -1).swapaxes(0, 1)
+        return np.einsum("nd,knd->nk", question, options)
+
+    plain = SentenceTransformer(defaults.TEXT_MODEL, device="cpu")
+    yield from compared(
+        "questions and options of Visual7W",
+        lambda texts: plain.encode(texts, normalize_embeddings=True),
+        SentenceEncoder(defaults.TEXT_MODEL, "cpu").encode,
+        [text for item in items for text in (item.question, *item.choices)],
+        "the option with the highest cosine to its question",
+        cosines,
+    )
+
+
+def regions(dataset):
+    model = transformers.AutoModel.from_pretrained(defaults.IMAGE_MODEL)
+    processor = transformers.AutoProcessor.from_pretrained(defaults.IMAGE_MODEL)
+
+    def plain(views):
+        vectors = []
+        for start in range(0, len(views), 16):
+            opened = [(open_picture(path), box) for path, box in views[start : start + 16]]
+            crops = [crop(picture, box) if box else picture for picture, box in opened]
+            inputs = processor(images=crops, return_tensors="pt")
+            vectors.append(model.get_image_features(**inputs).pooler_output)
+        return torch.nn.functional.normalize(torch.cat(vectors)).numpy()
+
+    items = [item for item in dataset if dataset.pictures_of(item) and item.objects][:PHOTOS]
+    shown = [
+        (item, View(dataset.pictures_of(item)[0], box))
+        for item in items
+        for box in (None, *(thing.box for thing in item.objects[:2]))
+    ]
+    encoder = ClipEncoder(defaults.IMAGE_MODEL, "cpu")
+    options, _ = timed(encoder.encode_texts, [text for item, _ in shown for text in item.choices])
+    yield from compared(
+        "photos and regions of A-OKVQA",
+        plain,
+        encoder.encode_views,
+        [view for _, view in shown],
+        "the option with the highest cosine to each",
+        lambda views: np.einsum("nd,nkd->nk", views, options.reshape(len(shown), 4, -1)),
+    )
+
+
+def pairs(items):
+    plain = CrossEncoder(defaults.ENTAILMENT_MODEL, device="cpu")
+    column = plain.model.config.label2id["contradiction"]
+    yield from compared(
+        "pairs of an answer and a distractor of Visual7W",
+        lambda pairs: plain.predict(pairs, apply_softmax=True)[:, [column]],
+        NliModel(defaults.ENTAILMENT_MODEL, "cpu").judge,
+        [(item.right_choice, wrong) for item in items for wrong in item.distractors],
+        f"whether a contradiction is at least {defaults.MIN_CONFIDENCE} likely",
+        lambda p: np.column_stack([p[:, 0], np.full(len(p), defaults.MIN_CONFIDENCE)]),
+    )
+
+
+def rows():
+    torch.set_num_threads(1)
+    visual7w, aokvqa = public("visual7w/questions.jsonl"), public("aokvqa")
+    items = vqa_cf.load(visual7w).items
+    yield from texts(items[:QUESTIONS])
+    yield from pairs(items[:JUDGED])
+    (questions,) = aokvqa.glob("aokvqa*.json")
+    yield from regions(vqa_cf.load(questions, objects=aokvqa / "objects.jsonl"))
