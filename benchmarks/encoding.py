@@ -123,5 +123,5 @@ def rows():
     items = vqa_cf.load(visual7w).items
     yield from texts(items[:QUESTIONS])
     yield from pairs(items[:JUDGED])
-    (questions,) = aokvqa.glob("aokvqa*.json")
-    yield from regions(vqa_cf.load(questions, objects=aokvqa / "objects.jsonl"))
+    questions, objects = aokvqa / "aokvqa_v1p0_val.json", aokvqa / "instances_val2017.json"
+    yield from regions(vqa_cf.load(questions, objects=objects))

@@ -20,6 +20,21 @@ def own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("VQA_CF_CACHE", str(tmp_path / "cache"))
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs an NVIDIA GPU")
+
+
+@pytest.fixture(scope="session")
+def models(tmp_path_factory):
+    from tiny_models import save_models
+
+    return save_models(tmp_path_factory.mktemp("models"))
+
+
 @pytest.fixture
 def public_data():
     folder = Path(__file__).parents[2] / "shared" / "data"

@@ -1,19 +1,17 @@
 """The real loading code, on tiny untrained models that are built here."""
 
-import json
 import os
+import shutil
 import sqlite3
-import string
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
-import open_clip
 import pytest
-import torch
-import transformers
 from PIL import Image
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
+from tiny_models import encode_with_each
 
 import vqa_cf
 from vqa_cf import InputError
@@ -21,60 +19,10 @@ from vqa_cf.encoders.cache import cached_vectors
 from vqa_cf.encoders.image_text import ClipEncoder, View
 from vqa_cf.encoders.text import SentenceEncoder
 
-SMALL = {
-    "hidden_size": 32,
-    "intermediate_size": 32,
-    "num_hidden_layers": 1,
-    "num_attention_heads": 2,
-}
-
-
-@pytest.fixture(scope="module")
-def models(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("models")
-    torch.manual_seed(0)
-    letters = list(string.ascii_lowercase)
-
-    pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *letters, *(f"##{c}" for c in letters)]
-    transformers.BertTokenizer(vocab={p: i for i, p in enumerate(pieces)}).save_pretrained(
-        folder / "bert"
-    )
-    transformers.BertModel(transformers.BertConfig(vocab_size=64, **SMALL)).save_pretrained(
-        folder / "bert"
-    )
-
-    pieces = [*letters, *(f"{c}</w>" for c in letters), "<|startoftext|>", "<|endoftext|>"]
-    tokenizer = transformers.CLIPTokenizer(vocab={p: i for i, p in enumerate(pieces)}, merges=[])
-    sizes = {"size": {"shortest_edge": 32}, "crop_size": {"height": 32, "width": 32}}
-    processor = transformers.CLIPProcessor(transformers.CLIPImageProcessor(**sizes), tokenizer)
-    processor.save_pretrained(folder / "clip")
-    text = {"vocab_size": 54, "bos_token_id": 52, "eos_token_id": 53, "attention_dropout": 0.5}
-    vision = {"image_size": 32, "patch_size": 16, "attention_dropout": 0.5}
-    config = transformers.CLIPConfig(text_config=text | SMALL, vision_config=vision | SMALL)
-    transformers.CLIPModel(config).save_pretrained(folder / "clip")
-
-    tower = {"width": 32, "layers": 1}
-    config = {
-        "embed_dim": 16,
-        "vision_cfg": {
-            **tower,
-            "image_size": 32,
-            "patch_size": 8,
-            "head_width": 16,
-            "patch_dropout": 0.5,
-        },
-        "text_cfg": {**tower, "heads": 2},
-    }
-    (folder / "open_clip").mkdir()
-    (folder / "open_clip/open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
-    save_file(
-        open_clip.CLIP(**config).state_dict(), folder / "open_clip/open_clip_model.safetensors"
-    )
-    return {path.name: str(path) for path in folder.iterdir()}
-
 
 @pytest.mark.parametrize("library", ["clip", "open_clip"])
 def test_a_vector_does_not_depend_on_its_batch(models, scenes, library, monkeypatch, tmp_path):
+    monkeypatch.setenv("VQA_CF_PRECISION", "float32")
     path = scenes.pictures_of(scenes[0])[0]
     views = [
         View(path),
@@ -106,7 +54,7 @@ def test_the_cache_follows_a_pictures_contents_not_its_name(models, tmp_path):
     assert "_backend" not in vars(fresh)
 
 
-@pytest.mark.parametrize("damage", ["value = x'0011223344556677'", "mode = 4"])
+@pytest.mark.parametrize("damage", ["value = x'0011223344556677'", "mode = 4", "mode = 2"])
 def test_an_interrupted_or_damaged_cache_gives_the_same_vectors(damage):
     texts, computed = ["a", "bb", "ccc", "dddd"], []
 
@@ -125,6 +73,20 @@ def test_an_interrupted_or_damaged_cache_gives_the_same_vectors(damage):
     with sqlite3.connect(os.path.join(os.environ["VQA_CF_CACHE"], "cache.db")) as database:
         database.execute(f"UPDATE Cache SET {damage} WHERE rowid = 2")
     assert (encode(), computed) == ([1, 2, 3, 4], [*texts, "bb"])
+
+
+def test_an_entry_serves_only_its_own_precision_and_weights(models, scenes, tmp_path, monkeypatch):
+    own = shutil.copytree(Path(models["bert"]).parent, tmp_path / "models")
+    found = []
+    for precision in ("float32", "bfloat16", "float32"):
+        monkeypatch.setenv("VQA_CF_PRECISION", precision)
+        found.append(encode_with_each(own, scenes, "cpu"))
+    for path in own.glob("*/*.safetensors"):
+        save_file({k: 1.5 * w for k, w in load_file(path).items()}, path)
+    retrained = encode_with_each(own, scenes, "cpu")
+    for name, exact in found[0].items():
+        assert 0 < abs(found[1][name] - exact).max() < 0.05, name
+        assert (found[2][name] == exact).all() and (retrained[name] != exact).any(), name
 
 
 def test_a_model_of_the_wrong_kind_is_named(models):

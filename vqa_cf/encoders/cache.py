@@ -152,4 +152,5 @@ def cached_vectors(
                 if not processes.local_rank():
                     cache.update({f"{model}\0{c}": found[c].tobytes() for c in part})
                 bar.update(len(part))
+    processes.gather(None)  # until the last batch is stored
     return np.array([found[content] for content in contents], dtype=np.float32)

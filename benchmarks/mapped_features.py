@@ -1,0 +1,116 @@
+"""Training from a memory-mapped store of 36 × 2,048 regions a picture: its speed, and its memory.
+
+The store has just been written, so it is in the system's file cache and no disk is timed.
+"""
+
+import multiprocessing
+import os
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from types import SimpleNamespace
+
+import h5py
+import numpy as np
+import psutil
+import torch
+from ratios import Row
+
+from vqa_cf import Dataset, Item
+from vqa_cf.data.region_features import open_features
+from vqa_cf.evaluation.protocol import Study
+from vqa_cf.training.album import Sources
+from vqa_cf.training.loop import fit
+from vqa_cf.training.recipes import make_recipe
+from vqa_cf.training.senses import Senses
+from vqa_cf.training.splits import divide
+
+FEW, MANY = 1100, 4400  # pictures; the projection is fitted on a sample of up to 1,024
+
+
+def make_store(folder, pictures):
+    regions = np.random.default_rng(0).random((36, 2048), dtype=np.float32)
+    with h5py.File(source := folder / "features.h5", "w") as file:
+        file["image_ids"], file["image_bb"] = np.arange(pictures), np.ones((pictures, 36, 4))
+        features = file.create_dataset("image_features", (pictures, 36, 2048), "f")
+        for n in range(pictures):
+            features[n] = np.roll(regions, n)
+    store = open_features(source, folder / f"{pictures}")
+    source.unlink()
+    return store
+
+
+def study_of(store, questions, preset):
+    rng = np.random.default_rng(0)
+    items = [
+        Item(
+            id=str(n),
+            image=f"{n % len(store)}.jpg",
+            question=" ".join(f"w{w}" for w in rng.zipf(1.3, 3 + rng.poisson(3.2)) % 5000),
+            answers=[f"a{rng.zipf(1.1) % 3000}"],
+            split="train" if n < questions else "val",
+        )
+        for n in range(questions + 8)
+    ]
+    return Study(divide(items), Senses(Sources(stored=True), Dataset(items), store), preset)
+
+
+def epoch(study, preset, batch):
+    """The CPU time of one epoch of plain training, whose steps are the cheapest."""
+    recipe = make_recipe("plain", preset=preset, epochs=1)
+    learner = study.untrained(recipe).learner
+    lessons, start = SimpleNamespace(items=study.train.items, batch=batch), time.process_time()
+    list(fit(learner, lessons, lambda _: 0, recipe.schedule, device="cpu"))
+    return time.process_time() - start
+
+
+def speed(store, preset, questions, repeats):
+    study, made = study_of(store, questions, preset), {}
+    epoch(study, preset, lambda rows: made.setdefault(tuple(rows), study.train.batch(rows)))
+    readers = (study.train.batch, lambda rows: made[tuple(rows)])
+    times = [[epoch(study, preset, read) for read in readers] for _ in range(repeats)]
+    mapped, held = np.median(times, axis=0)
+    return Row(
+        f"Training from memory-mapped features, `{preset}` preset",
+        "the same batches, already in memory",
+        100 * held / mapped,
+        unit="% of the speed",
+        at_least=90,
+        details=f"{questions / mapped:,.0f} and {questions / held:,.0f} questions a CPU second",
+    )
+
+
+def private_mebibytes(store):
+    """The most memory while training, without mapped files, which the system can take back."""
+    torch.set_num_threads(1)
+    study, seen = study_of(store, MANY, "small"), []
+
+    def batch(rows):
+        memory = psutil.Process().memory_info()
+        seen.append(memory.rss - getattr(memory, "shared", 0))
+        return study.train.batch(rows)
+
+    epoch(study, "small", batch)
+    return max(seen) / 2**20
+
+
+def rows():
+    torch.set_num_threads(1)
+    with TemporaryDirectory() as folder:
+        os.environ["VQA_CF_CACHE"] = f"{folder}/cache"
+        stores = [make_store(Path(folder), pictures) for pictures in (FEW, MANY)]
+        yield speed(stores[1], "small", MANY, repeats=7)
+        yield speed(stores[1], "paper", 512, repeats=3)
+        spawn = multiprocessing.get_context("spawn")
+        with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as fresh:
+            small, large = fresh.map(private_mebibytes, stores)
+    sizes = " and ".join(f"{pictures * 36 * 2048 * 4 / 2**20:,.0f}" for pictures in (MANY, FEW))
+    yield Row(
+        f"Memory while training on a store of {MANY:,} pictures",
+        f"as many questions on {FEW:,}",
+        large / small,
+        unit="× as much",
+        at_most=1.02,
+        details=f"{large:,.0f} and {small:,.0f} MiB, without mapped files; stores of {sizes} MiB",
+    )
