@@ -8,7 +8,7 @@ __all__ = ["Sources", "Album"]
 # %% ../../nbs/training/61a_album.ipynb #0c3c087c
 import hashlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any
@@ -19,6 +19,7 @@ from ..data.items import Item
 from ..data.region_features import ImageRegions
 from ..encoders.grids import GridEncoder
 from ..encoders.pixels import PixelEncoder
+from ..models.space import Space
 from .examples import picture_of
 
 
@@ -51,6 +52,7 @@ class Album:
         device: str = "auto",
     ) -> None:
         self.sources, self._dataset, self._features = sources, dataset, features or {}
+        self.space: Space | None = None
         image = sources.image_model
         self._grid = (
             GridEncoder(image, sources.size, sources.cells, device) if image else PixelEncoder()
@@ -65,11 +67,13 @@ class Album:
             if found:
                 self._where[name] = found[0]
 
-    def add_counterfactuals(self, items: Sequence[Item]) -> None:
+    def add_counterfactuals(
+        self, items: Sequence[Item], parts: Collection[str] = ("i+", "i-")
+    ) -> None:
         """Find the I+ and I- that these items name; all must be there."""
         for item in items:
-            for field in ("image_plus", "image_minus"):
-                if not (name := getattr(item, field)):
+            for part, field in {"i+": "image_plus", "i-": "image_minus"}.items():
+                if part not in parts or not (name := getattr(item, field)):
                     continue
                 place: Any = self._dataset.counterfactual(name)
                 if self.sources.stored:
@@ -94,6 +98,22 @@ class Album:
             raise InputError(
                 f"item {items[0].id!r}, field 'image': neither {picture_of(items[0])!r} nor the "
                 f"picture of any other item of its split is {place}"
+            )
+
+    def width(self, items: Sequence[Item]) -> int:
+        """Numbers in a region, before any projection; 1 if no item has a picture."""
+        for place in (self._where[name] for name in self._names(items)[:1]):
+            stored = self.sources.stored
+            regions = self._features[place].features if stored else self._grid.encode([place])
+            return int(regions.shape[-1])
+        return 1
+
+    def expect(self, space: Space | None, width: int, items: Sequence[Item]) -> None:
+        """Take a trained model's projection, and refuse regions that do not fit the model."""
+        self.space, expected = space, len(space.centre) if space else width
+        if any(map(self.sees, items)) and (found := self.width(items)) != expected:
+            raise InputError(
+                f"the model was trained on regions of {expected:,} numbers; these have {found:,}"
             )
 
     def _names_of(self, item: Item) -> list[str]:
