@@ -33,10 +33,10 @@ def timed(encode, inputs):
         return encode(inputs), time.process_time() - start
 
 
-def compared(work, plain, ours, inputs, decision, scores):
+def compared(work, precision, plain, ours, inputs, decision, scores):
     (theirs, slow), (own, fast) = timed(plain, inputs), timed(ours, inputs)
     yield Row(
-        f"Encoding {len(inputs):,} {work}, in {precision_of('cpu')}",
+        f"Encoding {len(inputs):,} {work}, in {precision}",
         "the library's plain call",
         slow / fast,
         unit="× as fast",
@@ -46,7 +46,7 @@ def compared(work, plain, ours, inputs, decision, scores):
     exact, found = scores(theirs), scores(own)
     same = exact.argmax(1) == found.argmax(1)
     lead = exact.max(1) - exact[np.arange(len(exact)), found.argmax(1)]
-    changed = f"the plain call's choice led by at most {lead.max():.4f} in the others"
+    changed = f"the plain call's choice led by at most {lead.max():.1g} in the others"
     yield Row(
         f"From those, {decision}",
         "the same from the plain call",
@@ -65,6 +65,7 @@ def texts(items):
     plain = SentenceTransformer(defaults.TEXT_MODEL, device="cpu")
     yield from compared(
         "questions and options of Visual7W",
+        precision_of("cpu", on_cpu=False),
         lambda texts: plain.encode(texts, normalize_embeddings=True),
         SentenceEncoder(defaults.TEXT_MODEL, "cpu").encode,
         [text for item in items for text in (item.question, *item.choices)],
@@ -96,6 +97,7 @@ def regions(dataset):
     options, _ = timed(encoder.encode_texts, [text for item, _ in shown for text in item.choices])
     yield from compared(
         "photos and regions of A-OKVQA",
+        precision_of("cpu"),
         plain,
         encoder.encode_views,
         [view for _, view in shown],
@@ -109,6 +111,7 @@ def pairs(items):
     column = plain.model.config.label2id["contradiction"]
     yield from compared(
         "pairs of an answer and a distractor of Visual7W",
+        precision_of("cpu"),
         lambda pairs: plain.predict(pairs, apply_softmax=True)[:, [column]],
         NliModel(defaults.ENTAILMENT_MODEL, "cpu").judge,
         [(item.right_choice, wrong) for item in items for wrong in item.distractors],

@@ -13,7 +13,7 @@ from vqa_cf.encoders import processes
 from vqa_cf.encoders.cache import cached_vectors
 from vqa_cf.training.loop import Schedule, Trainee, fit
 
-SHARED = ("inpaint", "train", "train-inpainter", "convert")
+SHARED = ("inpaint", "train", "choices", "train-inpainter", "convert")
 
 
 class Line(Trainee):

@@ -4,6 +4,7 @@ The slow variants run the same mixed precision on the CPU, where no tensor can b
 """
 
 from copy import deepcopy
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -20,11 +21,19 @@ from vqa_cf.data.planted_priors import planted_priors
 from vqa_cf.encoders.detection import HubDetector
 from vqa_cf.encoders.local_llm import LocalModel
 from vqa_cf.encoders.memory import in_batches
+from vqa_cf.evaluation.choice_protocol import ChoiceStudy
+from vqa_cf.evaluation.explanations import explain
 from vqa_cf.images.holes import Box, mask_of
 from vqa_cf.images.inpainters import remove
 from vqa_cf.models.answerers import random_batch
 from vqa_cf.models.backbones import Sizes
+from vqa_cf.models.single_stream import FORMS
+from vqa_cf.training.album import Sources
+from vqa_cf.training.choice_recipes import make_choice_recipe
+from vqa_cf.training.combinations import ChoiceLessons
 from vqa_cf.training.recipes import METHODS, build, make_recipe
+from vqa_cf.training.sights import Sights
+from vqa_cf.training.splits import divide
 from vqa_cf.training.steps import seeded
 
 
@@ -121,6 +130,28 @@ def test_an_open_ended_step(on_both, backbone, method):
     with seeded(0):
         learner = build(make_recipe(method, backbone), sizes, torch.rand(2, 12), ["(other)", "is"])
         check_gradients(on_both, learner, random_batch(64, answers=12))
+
+
+@pytest.mark.parametrize("villa", [False, True])
+@pytest.mark.parametrize("backbone", FORMS)
+def test_a_multiple_choice_step_and_its_scores(on_both, tmp_path, backbone, villa):
+    scenes = vqa_cf.generate_scenes(12).save(tmp_path / "scenes")
+    splits = divide(scenes.items, True)
+    train = [item.replace(image_minus=f"images/{scenes[-1].image}") for item in splits.train]
+    (sights := Sights(Sources(), scenes)).add_counterfactuals(train)
+    study = ChoiceStudy(replace(splits, train=train), sights, "small")
+    recipe = make_choice_recipe("ict", backbone, villa=villa)
+    learner = study.untrained(recipe).learner
+    lesson = ChoiceLessons(train, study.seen, recipe.parts).batch(range(8))
+    assert len(lesson.image_triples.pairs) == 8
+    check_gradients(on_both, learner, lesson)
+
+    def results(device):
+        own = deepcopy(learner).to(device)
+        (why,) = explain(own, train[:1], [train[0].right_choice], study.seen)
+        return np.concatenate([*own.score(train[:4], study.seen), why.attention, why.grad_cam])
+
+    np.testing.assert_allclose(*on_both(results), atol=1e-3)
 
 
 def test_an_open_ended_model_moves_between_devices(on_both, tmp_path):

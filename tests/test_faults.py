@@ -97,6 +97,7 @@ def check_faults(command, folder, capfd, room, renames):
         ("train", 2),
         ("train-inpainter", 3),
         ("convert", 1),
+        pytest.param("choices", 1, marks=pytest.mark.slow),
         pytest.param("debias", 4, marks=pytest.mark.slow),
     ],
 )

@@ -86,17 +86,17 @@ def test_two_processes_do_the_work_of_one(tmp_path, monkeypatch):
     assert first["line"] == pytest.approx(launched.fit_line(0, launched.Rows()), abs=1e-5)
     assert second["rows"] and sorted(first["rows"] + second["rows"]) == sorted([*range(11)] * 2)
 
-    assert first["status"] == [0] * 4 and not any(second["status"])
+    assert first["status"] == [0] * 5 and not any(second["status"])
     pictures = [name for own in both for name in own["written"] if name.endswith(".png")]
     assert sorted(pictures) == sorted(map(str, two.rglob("*.png"))) and len(pictures) == 14
     assert {Path(name).suffix for name in second["written"] if str(two) in name} == {".png"}
-    assert [out.count(text) for text in ("Report:", "Trained on", "Stored the")] == [2, 1, 1]
-    assert err.count("Epoch 1 of") == 1
+    assert [out.count(text) for text in ("Report:", "Trained on", "Stored the")] == [3, 1, 1]
+    assert err.count("Epoch 1 of") == 2
 
     monkeypatch.setenv("VQA_CF_PARTS", "2")
     for name in launched.SHARED:
         assert run(*commands(inputs)[name], one / name) == 0
-    for name in ("inpaint", "train", "convert"):
+    for name in ("inpaint", "train", "choices", "convert"):
         assert contents(two / name) == contents(one / name)
     for path in one.glob("train-inpainter/*.safetensors"):
         shared = load_file(two / path.relative_to(one))

@@ -31,6 +31,7 @@ from vqa_cf.apps.setups import (
 )
 from .verbs import prepare
 from ..data.files import warn
+from ..encoders.processes import together
 from ..encoders.sources import find_model, pick_device
 from ..evaluation.choice_protocol import ChoiceStudy, Looking
 from ..evaluation.protocol import Study
@@ -64,6 +65,7 @@ def _logged(epochs: Iterable[Epoch], count: int) -> tuple[Epoch, ...]:
     return tuple(history)
 
 
+@together()
 def train(
     data: Any,  # a `Dataset`, or anything that `load` takes
     out: str | Path | None = None,  # a folder for the model and its report

@@ -63,11 +63,11 @@ def mixed_precision(device: str, on_cpu: bool = True) -> "torch.autocast":
 
 
 # %% ../../nbs/encoders/11a_precision.ipynb #35dc653e
-def frozen(model: Any, device: str) -> Any:
+def frozen(model: Any, device: str, on_cpu: bool = True) -> Any:
     """A model on its device, ready to be called inside `mixed_precision(device)`."""
     import torch
 
     for layer in model.modules():
         if isinstance(layer, torch.nn.Linear):
-            layer.to(getattr(torch, precision_of(device)))
+            layer.to(getattr(torch, precision_of(device, on_cpu)))
     return model.to(pick_device(device)).eval()

@@ -84,7 +84,7 @@ class SentenceEncoder:
                 device="cpu",
                 model_kwargs={"use_safetensors": True, "dtype": "float32"},
             )
-            return frozen(model, self._device)
+            return frozen(model, self._device, on_cpu=False)
 
     def _compute(self, texts: list[str]) -> Vectors:
         import torch
@@ -96,7 +96,7 @@ class SentenceEncoder:
             model.tokenizer(texts, truncation=True)["input_ids"] if counted else [[0]] * len(texts)
         )
         for rows in equally_long(list(map(len, ids)), batch_tokens(model)):
-            with mixed_precision(self._device):
+            with mixed_precision(self._device, on_cpu=False):
                 found = model.encode(
                     [texts[row] for row in rows],
                     batch_size=len(rows),
@@ -110,5 +110,5 @@ class SentenceEncoder:
     def encode(self, texts: Sequence[str]) -> Vectors:
         """One row for each text."""
         distinct = {text: text for text in sorted(dict.fromkeys(texts), key=len)}
-        model = f"sentence:{self.name}{precision_key(self._device)}"
+        model = f"sentence:{self.name}{precision_key(self._device, on_cpu=False)}"
         return cached_vectors(model, texts, distinct, self._compute, 1024, "Encoding texts")

@@ -6,7 +6,7 @@
 __all__ = ["RANKS", "Explanation", "explain", "recall_at", "recalls"]
 
 # %% ../../nbs/evaluation/78_explanations.ipynb #057adff6
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from scipy.stats import hypergeom
 
 from ..data.items import Item
 from ..encoders.cache import Vectors
+from ..encoders.memory import in_batches
 from ..images.relevance import find_relevance
 from ..models.scorers import scored
 from ..shortcuts.options import Floats
@@ -41,9 +42,10 @@ def explain(
     seen: Seen,
 ) -> list[Explanation]:
     """What each option's score rests on."""
-    device, found = next(learner.eval().parameters()).device, []
+    device = next(learner.eval().parameters()).device
     shown = [(item, None, option) for item, option in zip(items, options, strict=True)]
-    for part in (shown[start : start + 64] for start in range(0, len(shown), 64)):
+
+    def of(part: list[tuple[Item, None, str]]) -> Iterator[Explanation]:
         pairs = pairs_of(part, seen).to(device)
         with torch.enable_grad():
             pairs.regions.requires_grad_()
@@ -60,8 +62,9 @@ def explain(
         for n, (item, *_) in enumerate(part):
             boxes = seen(item).boxes
             looked = None if attention is None else attention[n, : len(boxes)]
-            found.append(Explanation(boxes, cam[n, : len(boxes)], looked))
-    return found
+            yield Explanation(boxes, cam[n, : len(boxes)], looked)
+
+    return in_batches(lambda part: list(of(part)), shown, 64)
 
 
 # %% ../../nbs/evaluation/78_explanations.ipynb #f6752e26

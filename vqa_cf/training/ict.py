@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from ..data.files import InputError
 from ..data.items import Item
+from ..encoders.memory import in_batches
 from ..encoders.precision import mixed_precision
 from ..models.scorers import HIDDEN, Pairs, Scored, scored
 from ..shortcuts.options import Floats
@@ -84,13 +85,16 @@ class ChoiceLearner(Trainee):
     @torch.no_grad()
     def score(self, items: Sequence[Item], seen: Seen, blind: bool = False) -> list[Floats]:
         """The scores of each item's options, in 32 bits so that no batch changes them."""
-        device, found = next(self.eval().parameters()).device, list[Floats]()
-        for part in (items[start : start + 64] for start in range(0, len(items), 64)):
+        device = next(self.eval().parameters()).device
+
+        def of(part: list[Item]) -> list[Floats]:
             shown = [(item, None, option) for item in part for option in item.choices or []]
             pairs = self.shown(pairs_of(shown, seen).to(device))
             scores = scored(self.model, pairs.blind() if blind else pairs).scores
             sizes = [len(item.choices or []) for item in part]
-            found += [own.numpy() for own in scores.float().cpu().split(sizes)]
+            return [own.numpy() for own in scores.float().cpu().split(sizes)]
+
+        found = in_batches(of, items, 64)
         for item, own in zip(items, found, strict=True):
             if not np.isfinite(own).all():
                 raise InputError(

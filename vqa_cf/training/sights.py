@@ -20,6 +20,7 @@ from ..data.items import Item
 from ..data.pictures import open_picture
 from ..data.region_features import ImageRegions
 from ..encoders.cache import Vectors
+from ..encoders.memory import on_disk
 from ..models.space import Space
 from .album import Album
 from .examples import picture_of
@@ -59,7 +60,7 @@ def _stored(found: ImageRegions) -> Sight:
 
 
 # %% ../../nbs/training/68_sights.ipynb #9e4e6e03
-_CHUNK, _SAMPLE = 64, 1024  # pictures at a time; pictures that the projection is fitted on
+_CHUNK, _SAMPLE = 256, 1024  # pictures at a time; pictures that the projection is fitted on
 
 
 class Sights(Album):
@@ -117,12 +118,19 @@ class Sights(Album):
                 raise InputError(
                     f"item {item.id!r}, field 'objects': expected boxes in pixels, not shares"
                 )
-        views = [] if self.sources.stored else self._views(items)
-        return Seen(self, {view: self._projected(s) for view, s in self._encoded(views)}, width)
+        views, present = [] if self.sources.stored and not self.space else self._views(items), {}
+
+        def arrays() -> Iterator[Vectors]:
+            for view, sight in self._encoded(views):
+                present[view] = sight.present
+                yield from self._projected(sight)[:2]
+
+        kept = iter(on_disk(arrays()))
+        return Seen(self, {v: Sight(next(kept), next(kept), p) for v, p in present.items()}, width)
 
 
 class Seen:
-    """The regions of some items. Stored ones stay on disk until they are asked for."""
+    """The regions of some items. They stay on disk until they are asked for."""
 
     def __init__(self, sights: Sights, held: Mapping[_View, Sight], width: int) -> None:
         self._sights, self._held = sights, held
@@ -131,6 +139,6 @@ class Seen:
     def __call__(self, item: Item, name: str | None = None) -> Sight:
         """An item's picture, or its counterfactual of this name; blank if it has none."""
         view, sights = (name or picture_of(item), boxes_of(item)), self._sights
-        if sights.sources.stored and sights.sees(item):
+        if view not in self._held and sights.sources.stored and sights.sees(item):
             return sights._projected(next(sights._encoded([view]))[1])
         return self._held.get(view, self._blank)
