@@ -19,11 +19,15 @@ from ratios import Row
 
 from vqa_cf import Dataset, Item
 from vqa_cf.data.region_features import open_features
+from vqa_cf.evaluation.choice_protocol import ChoiceStudy
 from vqa_cf.evaluation.protocol import Study
 from vqa_cf.training.album import Sources
+from vqa_cf.training.choice_recipes import make_choice_recipe
+from vqa_cf.training.combinations import ChoiceLessons
 from vqa_cf.training.loop import fit
 from vqa_cf.training.recipes import make_recipe
 from vqa_cf.training.senses import Senses
+from vqa_cf.training.sights import Sights
 from vqa_cf.training.splits import divide
 
 FEW, MANY = 1100, 4400  # pictures; the projection is fitted on a sample of up to 1,024
@@ -41,7 +45,8 @@ def make_store(folder, pictures):
     return store
 
 
-def study_of(store, questions, preset):
+def job_of(store, questions, backbone, preset):
+    """Plain training, whose steps are the cheapest."""
     rng = np.random.default_rng(0)
     items = [
         Item(
@@ -49,30 +54,38 @@ def study_of(store, questions, preset):
             image=f"{n % len(store)}.jpg",
             question=" ".join(f"w{w}" for w in rng.zipf(1.3, 3 + rng.poisson(3.2)) % 5000),
             answers=[f"a{rng.zipf(1.1) % 3000}"],
+            choices=[f"w{n % 97} w{option}" for option in range(4)],
+            answer=n % 4,
             split="train" if n < questions else "val",
         )
         for n in range(questions + 8)
     ]
-    return Study(divide(items), Senses(Sources(stored=True), Dataset(items), store), preset)
+    seen = Sources(stored=True), Dataset(items), store
+    if backbone == "updn":
+        study = Study(divide(items), Senses(*seen), preset)
+        recipe, lessons = make_recipe("plain", backbone, preset, epochs=1), study.train
+    else:
+        study = ChoiceStudy(divide(items, True), Sights(*seen), preset)
+        recipe = make_choice_recipe("plain", backbone, preset, epochs=1)
+        lessons = ChoiceLessons(study.train, study.seen, None)
+    return SimpleNamespace(study=study, recipe=recipe, lessons=lessons)
 
 
-def epoch(study, preset, batch):
-    """The CPU time of one epoch of plain training, whose steps are the cheapest."""
-    recipe = make_recipe("plain", preset=preset, epochs=1)
-    learner = study.untrained(recipe).learner
-    lessons, start = SimpleNamespace(items=study.train.items, batch=batch), time.process_time()
-    list(fit(learner, lessons, lambda _: 0, recipe.schedule, device="cpu"))
+def epoch(job, batch):
+    """The CPU time of one epoch."""
+    learner = job.study.untrained(job.recipe).learner
+    lessons, start = SimpleNamespace(items=job.lessons.items, batch=batch), time.process_time()
+    list(fit(learner, lessons, lambda _: 0, job.recipe.schedule, device="cpu"))
     return time.process_time() - start
 
 
-def speed(store, preset, questions, repeats):
-    study, made = study_of(store, questions, preset), {}
-    epoch(study, preset, lambda rows: made.setdefault(tuple(rows), study.train.batch(rows)))
-    readers = (study.train.batch, lambda rows: made[tuple(rows)])
-    times = [[epoch(study, preset, read) for read in readers] for _ in range(repeats)]
-    mapped, held = np.median(times, axis=0)
+def speed(store, backbone, preset, questions, repeats):
+    job, made = job_of(store, questions, backbone, preset), {}
+    epoch(job, lambda rows: made.setdefault(tuple(rows), job.lessons.batch(rows)))
+    readers = (job.lessons.batch, lambda rows: made[tuple(rows)])
+    mapped, held = np.median([[epoch(job, read) for read in readers] for _ in range(repeats)], 0)
     return Row(
-        f"Training from memory-mapped features, `{preset}` preset",
+        f"Training `{backbone}`, {preset} preset, from memory-mapped features",
         "the same batches, already in memory",
         100 * held / mapped,
         unit="% of the speed",
@@ -84,14 +97,14 @@ def speed(store, preset, questions, repeats):
 def private_mebibytes(store):
     """The most memory while training, without mapped files, which the system can take back."""
     torch.set_num_threads(1)
-    study, seen = study_of(store, MANY, "small"), []
+    job, seen = job_of(store, MANY, "updn", "small"), []
 
     def batch(rows):
         memory = psutil.Process().memory_info()
         seen.append(memory.rss - getattr(memory, "shared", 0))
-        return study.train.batch(rows)
+        return job.lessons.batch(rows)
 
-    epoch(study, "small", batch)
+    epoch(job, batch)
     return max(seen) / 2**20
 
 
@@ -100,8 +113,9 @@ def rows():
     with TemporaryDirectory() as folder:
         os.environ["VQA_CF_CACHE"] = f"{folder}/cache"
         stores = [make_store(Path(folder), pictures) for pictures in (FEW, MANY)]
-        yield speed(stores[1], "small", MANY, repeats=7)
-        yield speed(stores[1], "paper", 512, repeats=3)
+        yield speed(stores[1], "updn", "small", MANY, repeats=5)
+        yield speed(stores[1], "updn", "paper", 256, repeats=2)
+        yield speed(stores[1], "uniter", "small", 256, repeats=3)
         spawn = multiprocessing.get_context("spawn")
         with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as fresh:
             small, large = fresh.map(private_mebibytes, stores)

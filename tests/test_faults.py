@@ -104,7 +104,9 @@ def check_faults(command, folder, capfd, room, renames):
 def test_a_job_out_of_room_and_then_killed_ends_as_a_clean_one(
     inputs, tmp_path, capfd, name, renames
 ):
-    check_faults(commands(inputs)[name], tmp_path, capfd, 2000, renames)
+    command = commands(inputs)[name]
+    room = 400_000 if command[0] == "train" else 2000  # enough for its regions, not its model
+    check_faults(command, tmp_path, capfd, room, renames)
 
 
 TEXTS = [str(n) for n in range(60)]
@@ -132,6 +134,12 @@ def test_encoding_that_is_killed_while_it_writes_keeps_its_whole_batches():
 
     assert forked(killed) == [-signal.SIGKILL]
     assert (count_computed(), count_computed()) == (40, 0)
+
+
+def test_no_room_for_the_regions_names_the_cache(inputs, tmp_path, capfd):
+    command = [*commands(inputs)["train"], tmp_path / "out"]
+    assert forked(lambda: limit_files(2000) or run(*command)) == [2]
+    assert f"File too large: '{tmp_path / 'cache'}'" in capfd.readouterr().err
 
 
 def test_a_full_cache_says_so_and_keeps_what_it_has(tmp_path):

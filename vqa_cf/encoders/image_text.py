@@ -145,7 +145,10 @@ class ClipEncoder:
 
         run = getattr(self._backend, method)
         with torch.inference_mode(), mixed_precision(self._device):
-            return torch.nn.functional.normalize(run(inputs).float(), dim=-1).cpu().numpy()
+            # A CPU is fastest within its own cache.
+            step = 8 if next(self._backend.model.parameters()).is_cpu else len(inputs)
+            found = torch.cat([run(inputs[n : n + step]) for n in range(0, len(inputs), step)])
+            return torch.nn.functional.normalize(found.float(), dim=-1).cpu().numpy()
 
     def encode_texts(self, texts: Sequence[str]) -> Vectors:
         """One row for each text."""
@@ -171,7 +174,7 @@ class ClipEncoder:
 
         inputs = dict(zip(contents, views, strict=True))
         model = f"clip-view:{self.name}{precision_key(self._device)}"
-        return cached_vectors(model, contents, inputs, compute, 16, "Encoding pictures")
+        return cached_vectors(model, contents, inputs, compute, 32, "Encoding pictures")
 
     def logit_scale(self) -> float:
         """The factor s that turns a cosine into a logit."""
