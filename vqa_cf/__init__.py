@@ -9,6 +9,7 @@ __all__ = [
     "Item",
     "LLM",
     "Region",
+    "apply_review",
     "audit",
     "compare",
     "debias",
@@ -16,9 +17,11 @@ __all__ = [
     "dry_run",
     "evalset",
     "evaluate",
+    "explore",
     "generate_scenes",
     "inpaint",
     "load",
+    "review",
     "score",
     "train",
     "train_inpainter",
@@ -29,14 +32,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from vqa_cf.apps.apply_review import apply_review as apply_review
     from vqa_cf.apps.compare import compare as compare
     from vqa_cf.apps.debias import debias as debias
     from vqa_cf.apps.demo import demo as demo
     from vqa_cf.apps.dry_run import dry_run as dry_run
     from vqa_cf.apps.evalset import evalset as evalset
     from vqa_cf.apps.evaluate import evaluate as evaluate
+    from vqa_cf.apps.explorer import explore as explore
     from vqa_cf.apps.inpaint import inpaint as inpaint
     from vqa_cf.apps.llm import LLM as LLM
+    from vqa_cf.apps.review import review as review
     from vqa_cf.apps.score import score as score
     from vqa_cf.apps.train import train as train
     from vqa_cf.apps.train_inpainter import train_inpainter as train_inpainter
@@ -55,6 +61,7 @@ _HOMES = {
     "Item": "data.items",
     "LLM": "apps.llm",
     "Region": "data.items",
+    "apply_review": "apps.apply_review",
     "audit": "apps.verbs",
     "compare": "apps.compare",
     "debias": "apps.debias",
@@ -62,9 +69,11 @@ _HOMES = {
     "dry_run": "apps.dry_run",
     "evalset": "apps.evalset",
     "evaluate": "apps.evaluate",
+    "explore": "apps.explorer",
     "generate_scenes": "data.scenes",
     "inpaint": "apps.inpaint",
     "load": "data.loading",
+    "review": "apps.review",
     "score": "apps.score",
     "train": "apps.train",
     "train_inpainter": "apps.train_inpainter",
@@ -75,6 +84,7 @@ _all_ = [
     "Item",
     "LLM",
     "Region",
+    "apply_review",
     "audit",
     "compare",
     "debias",
@@ -82,9 +92,11 @@ _all_ = [
     "dry_run",
     "evalset",
     "evaluate",
+    "explore",
     "generate_scenes",
     "inpaint",
     "load",
+    "review",
     "score",
     "train",
     "train_inpainter",

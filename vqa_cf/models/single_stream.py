@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from .grounding import Grounding
 from .layers import Layer
 from .pieces import MAX_OPTION, MAX_QUESTION, Pieces
 from .scorers import Pairs, Scored
@@ -30,10 +31,10 @@ class Shape:
     form: str
     region: int  # numbers in a region
     words: int
-    width: int = 128
+    width: int = 64
     layers: int = 2
-    heads: int = 4
-    inner: int = 256
+    heads: int = 2
+    inner: int = 64
     dropout: float = 0.0
     eps: float = 1e-12
 
@@ -46,6 +47,7 @@ class Tokens(NamedTuple):
     filled: Tensor
     words: int  # how many rows of x are words
     spare: int  # a slot that is not filled
+    bonus: Tensor  # (P,): what the grounding adds to each score
 
 
 class _Sight(nn.Module):
@@ -61,7 +63,7 @@ class _Sight(nn.Module):
             sides = boxes[..., 2:] - boxes[..., :2]
             geometry = torch.cat([boxes, sides, sides.prod(-1, keepdim=True)], -1) - 0.5
             v: Tensor = self.norms[0](self.what(regions)) + self.norms[1](self.where(geometry))
-            return v / 2**0.5
+            return v.mul(0.5**0.5)
         angles = (boxes[..., None] * 1.6 ** torch.arange(_WAVES, device=boxes.device)).flatten(-2)
         v = self.norms[0](
             self.what(regions) + self.where(torch.cat([angles.sin(), angles.cos()], -1))
@@ -84,6 +86,8 @@ class SingleStream(nn.Module):
             Layer(width, shape.heads, shape.inner, shape.dropout, shape.eps)
             for _ in range(shape.layers)
         )
+        self.grounding = Grounding(width)
+        nn.init.zeros_(self.grounding.to_summary.weight)
         self.drop, self.head = nn.Dropout(shape.dropout), nn.Linear(width, 1)
         for table, spread in ((self.words, 0.1), (self.places, 0.02), (self.segments, 0.05)):
             nn.init.normal_(table.weight, std=spread)
@@ -98,20 +102,25 @@ class SingleStream(nn.Module):
         region = region * points
         tied = self.tie * v.index_select(0, pair * k + region)
         owner, number = pairs.present.nonzero(as_tuple=True)
+        words, ground = self.words(word), self.grounding
+        fits, best = ground(words, 2 * pair + segment, v.view(count, k, -1), pairs.present)
         seen = v.index_select(0, owner * k + number) + self.region_mark
         if self.shape.form == "uniter":
             tied = tied * (region > 0)[:, None]
         else:  # every region stands at the one place after the text
             seen = seen + self.places(pair.bincount()[owner])
-        text = self.norm(self.words(word) + self.places(place) + self.segments(segment)) + tied
+        text = self.norm(words + self.places(place) + self.segments(segment)) + tied
+        text = text.index_add(0, (place == 0).nonzero()[:, 0], ground.to_summary(best).to(text))
+        seen = self.region_norm(seen) + ground.to_region(fits[owner, number])
         slots = torch.cat([pair * (longest + k) + place, owner * (longest + k) + longest + number])
         filled = pairs.present.new_zeros(count * (longest + k)).index_fill(0, slots, True)
-        x = self.drop(torch.cat([text, self.region_norm(seen)]))
-        return Tokens(x, slots, filled.view(count, -1), len(text), longest - 1)
+        x = self.drop(torch.cat([text, seen]))
+        bonus = (best * ground.to_score).sum(1)
+        return Tokens(x, slots, filled.view(count, -1), len(text), longest - 1, bonus)
 
     def read(self, tokens: Tokens) -> Scored:
         """The scores of pairs that are embedded."""
-        x, slots, filled, _, spare = tokens
+        x, slots, filled, _, spare, bonus = tokens
         # A CPU compiles a 16-bit kernel for each new shape, so keep the shapes few.
         extra = -len(x) % _ROUNDED
         x, slots = (
@@ -123,7 +132,7 @@ class SingleStream(nn.Module):
             x = layer(x, slots, filled)
         assert isinstance(last, Layer)
         pooled, attention = last.summarise(x, slots, filled)
-        return Scored(self.head(pooled)[:, 0].float(), pooled.float(), attention)
+        return Scored(self.head(pooled)[:, 0] + bonus, pooled.float(), attention)
 
     def forward(self, pairs: Pairs) -> Scored:
         return self.read(self.embed(pairs))

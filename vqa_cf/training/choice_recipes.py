@@ -41,12 +41,13 @@ class ChoicePreset:
 
 
 CHOICE_PRESETS = {
-    "small": ChoicePreset(128, 3, 0.0, False, Schedule(4, 32, 5e-4, 0.5), 900),
+    "small": ChoicePreset(128, 3, 0.0, False, Schedule(4, 32, 5e-4, 0.5), 600),
     "paper": ChoicePreset(None, 4, 0.1, True, Schedule(5, 16, 3e-5, 0.5), 0),
 }
 CHOICE_METHODS = ("ict", "plain", "question-only", "mask-answers", "mask-questions")
 OWN = "own"  # the backbone of a model that the user built
 _MOST_EPOCHS, _MASKED = 30, 0.15
+_FROM_NOTHING = 3e-3  # the rate for a small model without pretrained weights
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,7 @@ def make_choice_recipe(
     villa: bool = False,
     seed: int = 0,
     items: int = 10**6,  # to train on
+    fast: bool = False,  # the model starts from nothing
 ) -> ChoiceRecipe:
     """Check a user's choices, and fill in the rest."""
     choose("multiple-choice method", method, CHOICE_METHODS)
@@ -112,6 +114,7 @@ def make_choice_recipe(
         raise InputError(f"lam is the share of words to hide, from 0 to 1; got {lam}")
     usual = CHOICE_PRESETS[preset]
     size, rate = usual.schedule.batch_size, usual.schedule.rate
+    rate = _FROM_NOTHING if fast and backbone != OWN else rate
     enough = max(usual.schedule.epochs, min(_MOST_EPOCHS, round(usual.steps * size / items)))
     steps = count_epochs(epochs, enough), size, rate
     return ChoiceRecipe(method, backbone, preset, *steps, parts, delta, tau, lam, villa, seed)

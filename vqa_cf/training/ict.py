@@ -92,7 +92,7 @@ class ChoiceLearner(Trainee):
             pairs = self.shown(pairs_of(shown, seen).to(device))
             scores = scored(self.model, pairs.blind() if blind else pairs).scores
             sizes = [len(item.choices or []) for item in part]
-            return [own.numpy() for own in scores.float().cpu().split(sizes)]
+            return [own.numpy() for own in torch.split(scores.float().cpu(), sizes)]
 
         found = in_batches(of, items, 64)
         for item, own in zip(items, found, strict=True):
