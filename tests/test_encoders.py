@@ -17,7 +17,10 @@ import vqa_cf
 from vqa_cf import InputError
 from vqa_cf.encoders.cache import cached_vectors
 from vqa_cf.encoders.image_text import ClipEncoder, View
+from vqa_cf.encoders.sources import find_model
 from vqa_cf.encoders.text import SentenceEncoder
+from vqa_cf.training.album import Sources
+from vqa_cf.training.senses import Senses
 
 
 @pytest.mark.parametrize("library", ["clip", "open_clip"])
@@ -89,6 +92,14 @@ def test_an_entry_serves_only_its_own_precision_and_weights(models, scenes, tmp_
         assert (found[2][name] == exact).all() and (retrained[name] != exact).any(), name
 
 
+def test_a_trained_model_knows_its_encoders_in_any_precision(models, scenes, monkeypatch):
+    image, text = (find_model(models[name]).fingerprint for name in ("siglip", "bert"))
+    for precision in ("float32", "bfloat16"):
+        monkeypatch.setenv("VQA_CF_PRECISION", precision)
+        senses = Senses(Sources(False, models["siglip"], models["bert"]), scenes)
+        assert senses.models == {"image": f"{image}:160px:4x4", "text": text}  # as 0.1 wrote them
+
+
 def test_a_model_of_the_wrong_kind_is_named(models):
     with pytest.raises(InputError, match="not an image-text model"):
         ClipEncoder(models["bert"]).encode_texts(["red"])
@@ -102,6 +113,7 @@ def test_a_repeated_full_audit_is_the_same_without_importing_torch(models, scene
         "image_model": models["clip"],
         "finetune": models["bert"],
         "max_photos": 20,
+        "device": "cpu",  # only torch can tell a GPU's precision
     }
     audit = vqa_cf.audit(scenes, tmp_path / "first", **settings)
     assert audit.families["image_answer"]["embeddings"].items == 60
