@@ -16,6 +16,7 @@ import cv2
 import numpy as np
 import timm
 import torch
+from ratios import Row, public
 from skimage.metrics import structural_similarity
 from torch.nn import functional as F
 
@@ -26,7 +27,7 @@ from vqa_cf.data.pictures import open_picture
 from vqa_cf.images.holes import blocks, bounds, mask_of
 from vqa_cf.images.inpainters import Occlusion, Telea, hole_psnr, remove
 from vqa_cf.images.lessons import random_hole
-from vqa_cf.images.network import Generator
+from vqa_cf.images.network import ARCHITECTURES, Generator
 from vqa_cf.images.passes import Spl, from_square, to_square, window_of
 from vqa_cf.images.removals import Layout
 
@@ -117,15 +118,38 @@ def scene_cases(count, rng):
     return [s.draw() for s in scenes], masks, [s.draw(without=[0]) for s in scenes]
 
 
+def timed(inpainter, pictures, masks):
+    """The filled pictures, and the seconds for each."""
+    remove(inpainter, pictures[:2], masks[:2])  # warm up
+    start, results = time.process_time(), []
+    for n in range(0, len(pictures), 64):  # as the command batches them
+        results += remove(inpainter, pictures[n : n + 64], masks[n : n + 64])
+    return results, (time.process_time() - start) / len(pictures)
+
+
+def rows():
+    photos = held_out(public("vqa_changed_priors/questions.jsonl"), "test")
+    pictures, masks, _ = photo_cases(photos, 16, np.random.default_rng(0))
+    network = Generator(ARCHITECTURES["small"], 0)  # its weights do not change its speed
+    spl = Spl(network, network, [1, 4, 16])
+    ours = timed(spl, pictures, masks)[1]
+    for shrunk, scale in ((False, "at the same resolution"), (True, "shrunk to 64 pixels")):
+        plain = timed(PlainLoop(spl, shrunk), pictures, masks)[1]
+        yield Row(
+            "Tri-pass removal, small preset",
+            f"a plain loop of 22 whole-picture passes, {scale}",
+            plain / ours,
+            unit="× as fast",
+            at_least=5,
+            details=f"{1000 * ours:.0f} and {1000 * plain:.0f} CPU ms a photo",
+        )
+
+
 def compare(inpainters, base, pictures, masks, truths, with_looks):
     """Print a table; the gain in PSNR is over `base`, with a 95% interval."""
     results, seconds = {}, {}
     for name, inpainter in inpainters.items():
-        remove(inpainter, pictures[:2], masks[:2])  # warm up
-        start, results[name] = time.process_time(), []
-        for n in range(0, len(pictures), 64):  # as the command batches them
-            results[name] += remove(inpainter, pictures[n : n + 64], masks[n : n + 64])
-        seconds[name] = (time.process_time() - start) / len(pictures)
+        results[name], seconds[name] = timed(inpainter, pictures, masks)
     psnr = {name: np.array(list(map(hole_psnr, r, truths, masks))) for name, r in results.items()}
     if with_looks:
         by_picture = zip(*results.values(), strict=True)

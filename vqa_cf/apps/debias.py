@@ -27,6 +27,7 @@ from ..encoders.image_text import ImageTextEncoder
 from ..encoders.text import SpellingEncoder, TextEncoder
 from ..shortcuts.auditing import Audit
 from ..shortcuts.estimates import Unmeasured
+from ..shortcuts.rows import Remembered
 from ..text.editing import unusable
 from ..text.guard import Checks
 from ..text.judging import judge
@@ -132,7 +133,8 @@ def debias(
         checks = Checks(entailment_model, min_confidence)
         run["models"]["entailment"] = entailment_model.name
 
-    text, finish = models.text or SpellingEncoder(), None
+    text, finish = Remembered(models.text or SpellingEncoder()), None
+    models = replace(models, text=text) if models.text else models
     if llm is not None:  # first, so that a wrong URL or key is found before the long work
         seeing = models.image_text if strategy == "matching" else None
         strict = replace(checks, min_confidence=llm_confidence)

@@ -15,8 +15,9 @@ from scipy import sparse
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
 from ..data.wording import untag, words
-from .options import Floats, Options, bag, indicator
+from .options import Floats, Ints, Options, bag, indicator
 from .overlap import OverlapCounts
+from .rows import Rows
 from .rules import lengths
 from .similarity import kinship
 
@@ -95,18 +96,27 @@ def embedding_features(
     options: Options,
     form: Floats,
     overlap: OverlapCounts,
-    vectors: Floats,  # for each distinct text
-    premises: Floats,  # for each item
+    vectors: Rows,  # for each distinct text
+    premises: Rows,  # for each item
     image_fit: Floats | None = None,  # for each row; NaN without a picture
-) -> dict[str, Floats]:  # by probe
+) -> dict[str, Rows]:  # by probe
     """Features from frozen sentence and image-text models."""
-    e = vectors[options.text_of]
-    alone = np.hstack([e, _relative(options, -kinship(options, vectors)), form])
-    product = e * premises[options.owner]
-    agreement = _relative(options, product.sum(axis=1), np.log1p(overlap.question))
-    # The product of two unit vectors is short; this brings it to about unit length.
-    product *= np.sqrt(e.shape[1])
-    features = {"answer_only": alone, "question_answer": np.hstack([alone, product / 2, agreement])}
+    e, q = vectors.take(options.text_of), premises.take(options.owner)
+    shape = np.hstack([_relative(options, -kinship(options, vectors)), form])
+    cosines = Rows(len(e), lambda rows: e[rows] * q[rows]).map(lambda x: x.sum(axis=1))
+    agreement = _relative(options, cosines, np.log1p(overlap.question))
+
+    def with_question(rows: Ints) -> Floats:
+        own, product = e[rows], q[rows]
+        product *= own
+        # The product of two unit vectors is short; this brings its length to about a half.
+        product *= np.sqrt(own.shape[1]) / 2
+        return np.hstack([own, shape[rows], product, agreement[rows]])
+
+    def beside(columns: Floats) -> Rows:
+        return Rows(len(e), lambda rows: np.hstack([e[rows], columns[rows]]))
+
+    features = {"answer_only": beside(shape), "question_answer": Rows(len(e), with_question)}
     if image_fit is not None:
-        features["image_answer"] = np.hstack([alone, _relative(options, image_fit)])
+        features["image_answer"] = beside(np.hstack([shape, _relative(options, image_fit)]))
     return features

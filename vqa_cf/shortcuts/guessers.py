@@ -25,7 +25,8 @@ from .finetuned import finetuned_scores
 from .groups import find_groups, make_folds, too_few
 from .options import Floats, Ints, Options
 from .overlap import count_overlap
-from .probes import cross_validate
+from .probes import cross_validate, validate_in_parts
+from .rows import Rows, embed, is_large
 from .rules import lengths, times_right, word_kinship
 from .similarity import kinship
 
@@ -67,11 +68,11 @@ class Guessers:
         return self._folds(self.groups.labels)
 
     @cached_property
-    def vectors(self) -> Scores:
+    def vectors(self) -> Rows | Unmeasured:
         """A sentence embedding for each distinct option."""
         if self._models.text is None:
             return Unmeasured("it needs a pretrained model, and the fast audit uses none")
-        return self._models.text.encode([untag(text) for text in self.options.texts])
+        return embed(self._models.text, [untag(text) for text in self.options.texts])
 
     @cached_property
     def _image_fit(self) -> Scores:
@@ -130,15 +131,19 @@ class Guessers:
             self._image_fit,
             self._models.text,
         )
-        if isinstance(vectors, Unmeasured) or encoder is None:
+        if isinstance(vectors, Unmeasured):
             return dict.fromkeys(PROBES, vectors)
-        premises = encoder.encode([untag(item.premise) for item in options.items])
+        assert encoder is not None
+        premises = embed(encoder, [untag(item.premise) for item in options.items])
         known_fit = None if isinstance(fit, Unmeasured) else fit
         features = embedding_features(
             options, self._form, self.overlap, vectors, premises, known_fit
         )
         scores: dict[str, Scores] = {
-            n: cross_validate(options, x, folds) for n, x in features.items()
+            n: validate_in_parts(options, x, folds)
+            if is_large(len(x))
+            else cross_validate(options, x.whole(), folds)
+            for n, x in features.items()
         }
         scores["image_answer"] = _only_where(fit, scores.get("image_answer", fit))
         return scores

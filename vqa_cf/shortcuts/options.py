@@ -55,6 +55,12 @@ class Options:
         """The `bag` of words and word pairs of each distinct text."""
         return bag([ngrams(tokens, 2) for tokens in self.words])
 
+    def subset(self, kept: Ints) -> tuple["Options", Ints]:
+        """The options of some items, given in rising order, and their rows in this table."""
+        sizes = self.sizes[kept]
+        shift = np.repeat(self.starts[kept] - np.cumsum(sizes) + sizes, sizes)
+        return Options(self.items[i] for i in kept.tolist()), np.arange(len(shift)) + shift
+
     def total(self, values: NDArray[Any]) -> Floats:
         """The sum of a column within each item."""
         return np.add.reduceat(values.astype(float, copy=False), self.starts)

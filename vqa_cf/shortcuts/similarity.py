@@ -13,21 +13,30 @@ import numpy as np
 from scipy import sparse
 
 from .estimates import Unmeasured
-from .options import Floats, Options
+from .options import Floats, Options, indicator
+from .rows import Rows, blocks, is_large
 
 
 # %% ../../nbs/shortcuts/24_similarity.ipynb #885e6420
 def kinship(
     options: Options,
-    vectors: Any,  # dense or sparse, one unit row for each distinct text
+    vectors: Any,  # dense, sparse or `Rows`: one unit row for each distinct text
 ) -> Floats:
     """For each row, its mean cosine with the other options of its item."""
-    e = vectors[options.text_of]
-    others = (options.summing_matrix() @ e)[options.owner] - e
-    dots = (
-        e.multiply(others).sum(axis=1) if sparse.issparse(e) else np.einsum("ij,ij->i", e, others)
-    )
-    return np.asarray(np.asarray(dots).ravel() / (options.sizes - 1)[options.owner])
+    dots = []
+    for block in blocks(np.arange(len(options.owner))):
+        first, last = options.owner[block[[0, -1]]]
+        # Widened to whole items.
+        rows = np.arange(options.starts[first], options.starts[last] + options.sizes[last])
+        e, owner = vectors[options.text_of[rows]], options.owner[rows] - first
+        others = (indicator(owner).T.tocsr() @ e)[owner] - e
+        own = (
+            e.multiply(others).sum(axis=1)
+            if sparse.issparse(e)
+            else np.einsum("ij,ij->i", e, others)
+        )
+        dots.append(np.asarray(own).ravel()[block - rows[0]])
+    return np.asarray(np.concatenate(dots) / (options.sizes - 1)[options.owner])
 
 
 def among_distractors(options: Options, kin: Floats) -> Floats:
@@ -39,9 +48,10 @@ def among_distractors(options: Options, kin: Floats) -> Floats:
 def _nearest_other(answers: Floats, rank: int) -> float | Unmeasured:
     if len(answers) <= rank:
         return Unmeasured(f"too few items: it needs more than {rank:,}")
-    sample = np.linspace(0, len(answers) - 1, min(len(answers), 5000)).astype(int)
+    most, at_once = (1000, 100) if is_large(len(answers)) else (5000, 250)
+    sample = np.linspace(0, len(answers) - 1, min(len(answers), most)).astype(int)
     cosines = []
-    for block in np.array_split(sample, max(1, len(sample) // 250)):
+    for block in np.array_split(sample, max(1, len(sample) // at_once)):
         similar = answers[block] @ answers.T
         similar[np.arange(len(block)), block] = -np.inf
         cosines.append(np.partition(similar, -rank, axis=1)[:, -rank].copy())
@@ -60,7 +70,7 @@ class Similarity:
 
 def similarity(
     options: Options,
-    vectors: Floats,  # one unit row for each distinct text
+    vectors: Floats | Rows,  # one unit row for each distinct text
     rank: int = 1000,
 ) -> Similarity:
     """The three similarities of Wang et al. §5.1."""

@@ -8,7 +8,7 @@ __all__ = ["Point", "Filtered", "beats_chance", "filter_items", "aflite"]
 # %% ../../nbs/text/36_filtering.ipynb #0b239c03
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -19,6 +19,7 @@ from ..encoders.text import TextEncoder
 from ..shortcuts.groups import FEWEST_ITEMS
 from ..shortcuts.options import Floats, Ints
 from ..shortcuts.probes import train_probe
+from ..shortcuts.rows import SMALL
 from .guides import Guides, Reading
 
 
@@ -42,6 +43,7 @@ class Filtered:
     dropped: tuple[int, ...] = ()  # the easiest first
 
 
+_DRAFT_SLACK = 2  # points; a draft is filtered again, so its last rounds would be wasted
 _LUCK = 3.7  # three standard errors, widened for cross-validation as the audit's are
 
 
@@ -50,7 +52,7 @@ def _point(kept: Ints, reading: Reading) -> Point:
 
 
 def _at_chance(reading: Reading) -> bool:
-    slack = max(0.5, reading.error)
+    slack = max(_DRAFT_SLACK if reading.draft else 0.5, reading.error)
     return all(
         -2 * slack <= accuracy - reading.chance <= slack + (probe == "question_answer")
         for (probe, _), accuracy in reading.accuracies.items()
@@ -58,7 +60,7 @@ def _at_chance(reading: Reading) -> bool:
 
 
 def _could_be_luck(reading: Reading) -> bool:
-    return _at_chance(reading) or reading.excess <= _LUCK * reading.error
+    return _at_chance(replace(reading, draft=False)) or reading.excess <= _LUCK * reading.error
 
 
 def beats_chance(items: Sequence[Item], text: TextEncoder, rng: np.random.Generator) -> bool:
@@ -110,15 +112,15 @@ _PROBES, _TRAINING_SHARE, _STEP, _TAU = 16, 0.2, 0.05, 0.75
 def _predictability(guides: Guides, kept: Ints, rng: np.random.Generator) -> Floats:
     everything = guides.features["question_answer", "embeddings"]
     options, rows = guides.subset(kept)
-    features, right, tested = everything[rows], np.zeros(len(kept)), np.zeros(len(kept))
-    for _ in range(_PROBES):
-        training = rng.permutation(len(kept)) < _TRAINING_SHARE * len(kept)
-        own, own_rows = guides.subset(kept[training])
-        with threadpool_limits(1):
-            scores = features @ train_probe(own, everything[own_rows])
-        right += ~training * options.picks(scores)[options.right]
-        tested += ~training
-    return right / np.maximum(tested, 1)
+    size = min(_TRAINING_SHARE * len(kept), SMALL / options.sizes.mean())
+    samples = [rng.permutation(len(kept)) < size for _ in range(_PROBES)]
+    with threadpool_limits(1):
+        subsets = (guides.subset(kept[training]) for training in samples)
+        probes = [train_probe(own, everything[own_rows]) for own, own_rows in subsets]
+        scores = everything.take(rows).map(lambda x: np.column_stack([x @ w for w in probes]))
+    tested = ~np.array(samples)
+    right = tested * [options.picks(own)[options.right] for own in scores.T]
+    return np.asarray(right.sum(axis=0) / np.maximum(tested.sum(axis=0), 1))
 
 
 def aflite(guides: Guides, rng: np.random.Generator) -> Filtered:

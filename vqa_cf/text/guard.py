@@ -9,6 +9,7 @@ __all__ = ["SAME_MEANING", "Checks", "Guard"]
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +24,7 @@ from ..encoders.entailment import Entailment
 from ..encoders.text import TextEncoder
 from ..shortcuts.groups import photo_groups
 from ..shortcuts.options import Floats, Ints, bag
+from ..shortcuts.rows import embed
 
 
 # %% ../../nbs/text/32_guard.ipynb #719d361c
@@ -89,7 +91,7 @@ class Guard:
         self._numbers = {key: number for number, key in enumerate(sorted(spellings))}
         self.keys: Ints = np.array([self._numbers[key] for key in keys])  # equal for equal answers
         self._texts = [spellings[key].most_common(1)[0][0] for key in self._numbers]
-        self._vectors = text.encode(self._texts)
+        self._vectors = embed(text, self._texts)
 
         self._photos = photo_groups(items)
         self._types = np.unique([i.question_type or "" for i in items], return_inverse=True)[1]
@@ -98,27 +100,29 @@ class Guard:
         telling = [self._words.of(item.right_choice or "", item) for item in items]
         present = bag(telling + self._truths)[0]
         self._telling, self._known = present[: len(items)], present[len(items) :]
-        self._judged: dict[tuple[int, int], float] = {}
+        self._referenced = np.array([bool(item.answers) for item in items])
+        self._judged: dict[int, float] = {}  # by the two keys, as the digits of one number
         self._learned_from = 0
-        self._w = self._b = np.zeros(self._vectors.shape[1], np.float32)
+        self._w = self._b = np.zeros_like(self._vectors[self.keys[:1]][0])
         self._c = 0.0
         self._verdicts = sparse.csr_matrix((len(self._texts),) * 2, dtype=np.int8)
 
-    def barred(self, members: Ints) -> NDArray[np.bool_]:
-        """Items × candidates: the pairs that the cheap tests rule out."""
-        photos, keys = self._photos[members], self.keys[members]
-        barred: NDArray[np.bool_] = (photos[:, None] == photos) | (keys[:, None] == keys)
-        for row, index in zip(barred, members, strict=True):
-            if answers := self._items[index].answers:
-                row |= np.isin(keys, [self._numbers.get(answer_key(a), -1) for a in answers])
+    def barred(self, rows: Ints, columns: Ints | None = None) -> NDArray[np.bool_]:
+        """Items × candidates, by default the same: the pairs that the cheap tests rule out."""
+        columns = rows if columns is None else columns
+        keys = self.keys[columns]
+        barred: NDArray[np.bool_] = self._photos[rows, None] == self._photos[columns]
+        barred |= self.keys[rows, None] == keys
+        for row in np.flatnonzero(self._referenced[rows]):
+            answers = self._items[rows[row]].answers or []
+            barred[row] |= np.isin(keys, [self._numbers.get(answer_key(a), -1) for a in answers])
         if self._on:
-            telling, vectors = self._telling[members], self._vectors[keys]
-            sizes, types = telling.getnnz(axis=1), self._types[members]
-            barred |= types[:, None] != types
-            barred |= (self._known[members] @ telling.T).toarray() == sizes
-            shared = (telling @ telling.T).toarray()
-            barred |= shared >= (sizes[:, None] if self._entailment else 1)
-            barred |= vectors @ vectors.T > SAME_MEANING
+            own, offered = self._telling[rows], self._telling[columns]
+            barred |= self._types[rows, None] != self._types[columns]
+            barred |= (self._known[rows] @ offered.T).toarray() == offered.getnnz(axis=1)
+            shared = (own @ offered.T).toarray()
+            barred |= shared >= (own.getnnz(axis=1)[:, None] if self._entailment else 1)
+            barred |= self._vectors[self.keys[rows]] @ self._vectors[keys].T > SAME_MEANING
         return barred
 
     def confidence(self, pairs: Ints) -> Floats:
@@ -127,10 +131,15 @@ class Guard:
         if self._entailment is None:
             cosines = (self._vectors[keys[:, 0]] * self._vectors[keys[:, 1]]).sum(axis=1)
             return np.asarray(1 - cosines.clip(0, 1))
-        wanted = [(u, v) for u, v in keys.tolist()]
+        base = len(self._texts)
+        wanted = (keys[:, 0] * base + keys[:, 1]).tolist()
         if new := [pair for pair in dict.fromkeys(wanted) if pair not in self._judged]:
-            judged = self._entailment.judge([(self._texts[u], self._texts[v]) for u, v in new])
-            self._judged.update(zip(new, judged[:, 0].tolist(), strict=True))
+            texts = [(self._texts[pair // base], self._texts[pair % base]) for pair in new]
+            judged = self._entailment.judge(texts)[:, 0].astype(float)
+            self._judged.update(zip(new, judged.tolist(), strict=True))
+            signs = np.where(judged >= self._least, 1, -1).astype(np.int8)
+            half = sparse.csr_matrix((signs, np.divmod(new, base)), shape=(base, base))
+            self._verdicts += half + half.T
             self._learn()
         return np.array([self._judged[pair] for pair in wanted])
 
@@ -160,22 +169,19 @@ class Guard:
         return safe & (confidence >= self._least), confidence
 
     def _learn(self) -> None:
-        pairs = np.array(list(self._judged))
-        passed = np.array(list(self._judged.values())) >= self._least
-        signs = np.where(passed, 1, -1).astype(np.int8)
-        half = sparse.csr_matrix((signs, tuple(pairs.T)), shape=self._verdicts.shape)
-        self._verdicts = half + half.T
-
         fewest, most = _FORECAST_PAIRS
-        pairs, labels = pairs[-most:], passed[-most:]
-        if len(passed) >= max(fewest, 1.3 * self._learned_from) and 0 < labels.mean() < 1:
-            u, v = self._vectors[pairs[:, 0]], self._vectors[pairs[:, 1]]
+        if len(self._judged) < max(fewest, 1.3 * self._learned_from):
+            return
+        latest = list(islice(reversed(self._judged), most))[::-1]
+        labels = np.array([self._judged[pair] for pair in latest]) >= self._least
+        if 0 < labels.mean() < 1:
+            u, v = (self._vectors[keys] for keys in np.divmod(latest, len(self._texts)))
             scale = np.float32(np.sqrt(u.shape[1]) / 2)
             model = LogisticRegression(max_iter=300, tol=1e-3)
             model.fit(np.hstack([scale * u * v, u + v]), labels)
             w, self._b = np.split(model.coef_[0].astype(np.float32), 2)
             self._w, self._c = scale * w, float(model.intercept_[0])
-            self._learned_from = len(passed)
+            self._learned_from = len(self._judged)
 
     def forecast(self, rows: Ints, columns: Ints) -> Floats:
         """Rows × columns: the chance that a pair will pass; 0 or 1 once it has been judged."""

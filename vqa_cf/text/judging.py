@@ -25,22 +25,32 @@ from ..shortcuts.findings import PROBE_ALPHA, PROBES, Result, Verdict, departure
 from ..shortcuts.groups import FEWEST_ITEMS, FOLDS, find_groups, make_folds, too_few
 from ..shortcuts.options import Floats, Ints, Options
 from ..shortcuts.overlap import count_overlap
+from ..shortcuts.rows import SMALL, Rows, blocks, embed, is_large
 from ..shortcuts.rules import word_kinship
 
 # %% ../../nbs/text/37_judging.ipynb #12a63879
 _BLIND = ("answer_only", "question_answer")
 
 
-def _network_scores(options: Options, features: Floats, folds: Ints, seed: int) -> Floats:
+def _network_scores(options: Options, features: Rows, folds: Ints, seed: int) -> Floats:
     passes = int(np.clip(100_000 / len(features), 3, 25))
+    whole = None if is_large(len(features)) else features.whole()
 
     def scores(fold: int) -> Floats:
         test = folds[options.owner] == fold
         network = MLPClassifier(
             (64,), alpha=0.01, learning_rate_init=0.003, max_iter=passes, random_state=seed % 2**32
         )
-        network.fit(features[~test], options.is_right[~test])
-        return np.where(test, network.predict_proba(features)[:, 1], 0)
+        if whole is not None:
+            network.fit(whole[~test], options.is_right[~test])
+            return np.where(test, network.predict_proba(whole)[:, 1], 0)
+        # As many steps as the largest of small sets gets, on rows that repeat as little as can be.
+        order = np.random.default_rng(seed).permutation(np.flatnonzero(~test))
+        for some in blocks(np.resize(order, passes * SMALL)):
+            network.partial_fit(features[some], options.is_right[some], classes=[False, True])
+        rows = np.flatnonzero(test)
+        own = features.take(rows).map(network.predict_proba)[:, 1]
+        return np.bincount(rows, own, len(features))
 
     with warnings.catch_warnings(), threadpool_limits(1), ThreadPoolExecutor(2) as pool:
         warnings.simplefilter("ignore", ConvergenceWarning)  # stopping early is the regulariser
@@ -53,11 +63,12 @@ def judge(dataset: Dataset, text: TextEncoder, seed: int = 0) -> dict[str, Resul
     groups = find_groups(options).labels
     if too_few(groups):
         return dict.fromkeys(_BLIND, Unmeasured("too few unrelated items to train on"))
-    vectors = text.encode([untag(option) for option in options.texts])
-    premises = text.encode([untag(item.premise) for item in options.items])
+    vectors = embed(text, [untag(option) for option in options.texts])
+    premises = embed(text, [untag(item.premise) for item in options.items])
     form = form_features(options, word_kinship(options))
     features = embedding_features(options, form, count_overlap(options), vectors, premises)
-    features["question_answer"] = np.hstack([features["question_answer"], premises[options.owner]])
+    both, asked = features["question_answer"], premises.take(options.owner)
+    features["question_answer"] = Rows(len(both), lambda rows: np.hstack([both[rows], asked[rows]]))
     folds = make_folds(groups, seed)
     return {
         probe: estimate(options, _network_scores(options, x, folds, seed), groups, learned=True)

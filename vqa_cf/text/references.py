@@ -67,7 +67,9 @@ def best_candidates(
     """For each item, up to ten distinct answers of other items, the best first."""
     found: list[list[str]] = [[] for _ in items]
     for pool in pools_of(items, _POOL, rng):
-        w = weights(*scores.within(pool), settings.alpha, settings.lam)
+        own = scores.within(pool)
+        pairs = own.everyone, own.everyone
+        w = weights(own.relevance(*pairs), own.similarity(*pairs), settings.alpha, settings.lam)
         for index, row, barred in zip(pool.tolist(), w, guard.barred(pool), strict=True):
             donors = pool[~barred][np.argsort(-row[~barred], kind="stable")]
             firsts = np.sort(np.unique(guard.keys[donors], return_index=True)[1])[:_TOP]

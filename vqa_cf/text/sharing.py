@@ -18,6 +18,7 @@ from ..data.items import Item
 from ..data.wording import untag
 from ..encoders.text import TextEncoder
 from ..shortcuts.options import Floats, Ints
+from ..shortcuts.rows import Rows, embed
 from .editing import is_fixed, with_options
 from .guard import Checks, Guard
 from .tags import borrow_answer
@@ -33,7 +34,7 @@ def _costs(questions: Floats, answers: Floats) -> Floats:
     return np.asarray(1 - questions @ questions.T + np.maximum(gain + gain.T, 0))
 
 
-def _halves(members: Ints, questions: Floats) -> Iterator[Ints]:
+def _halves(members: Ints, questions: Floats | Rows) -> Iterator[Ints]:
     if len(members) <= _POOL:
         yield members
         return
@@ -138,8 +139,8 @@ class Sharing:
 
     def __init__(self, items: Sequence[Item], text: TextEncoder, checks: Checks) -> None:
         self._items, self.guard = items, Guard(items, text, checks)
-        self._questions = text.encode([untag(item.premise) for item in items])
-        self._answers = text.encode([untag(item.right_choice or "") for item in items])
+        self._questions = embed(text, [untag(item.premise) for item in items])
+        self._answers = embed(text, [untag(item.right_choice or "") for item in items])
 
     def waves(self, among: Ints) -> Iterator[list[Ints]]:
         """Pools of items that may trade answers, a few at a time."""

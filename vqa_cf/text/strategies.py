@@ -7,9 +7,7 @@ __all__ = ["Repair", "Unrepairable", "repair"]
 
 # %% ../../nbs/text/38_strategies.ipynb #5731bfe5
 import logging
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -19,141 +17,27 @@ from ..data.items import Item
 from ..encoders.image_text import ImageTextEncoder
 from ..encoders.text import TextEncoder
 from ..shortcuts.groups import FEWEST_ITEMS, FOLDS, find_groups, too_few
-from ..shortcuts.options import Ints, Options
+from ..shortcuts.options import Options
 from .editing import balance_positions, count_rewritten, is_closed, unusable
-from .filtering import Filtered, Point, aflite, filter_items
+from .filtering import Point, aflite
 from .guard import Checks
-from .guides import Guides
 from .matching import Matching, match
-from .mending import mend
-from .originals import DOUBTFUL, check_originals, worth_mending
-from .sharing import Sharing
-
-# %% ../../nbs/text/38_strategies.ipynb #47abf522
-_EASY = "blind models answer it"
-_NO_PARTNERS = "too few similar questions in its split have answers that exclude its own"
-_GIVEN_AWAY = "its question picks its answer out of the shared options"
-_log = logging.getLogger("vqa_cf")
-
-
-@dataclass(frozen=True)
-class _Part:
-    singles: list[Item]
-    sets: list[list[Item]]
-    faults: dict[str, str]  # why the items that were tried are not here, by id
-    last: Filtered
-
-    @property
-    def items(self) -> list[Item]:
-        return self.singles + [item for members in self.sets for item in members]
-
-
-class _Moves:
-    def __init__(self, items: list[Item], text: TextEncoder, checks: Checks, seed: int) -> None:
-        self.items, self._text, self._checks, self._seed = items, text, checks, seed
-        self.everything = np.arange(len(items))
-
-    def rng(self) -> np.random.Generator:
-        # A new one for each move, so that a strategy gives the same alone as in a comparison.
-        return np.random.default_rng([self._seed, 1])
-
-    @cached_property
-    def guides(self) -> Guides:
-        return Guides(self.items, self._text)
-
-    @cached_property
-    def sharing(self) -> Sharing:
-        return Sharing(self.items, self._text, self._checks)
-
-    @cached_property
-    def unguarded(self) -> Filtered:
-        return filter_items(self.guides, self.everything, self.rng())
-
-    def without(self, part: _Part) -> Ints:
-        used = {item.id for item in part.items}
-        return np.flatnonzero([item.id not in used for item in self.items])
-
-    @property
-    def strictness(self) -> float:
-        start = self.unguarded.curve[0]
-        known = (start.accuracy - start.chance) / (100 - start.chance)
-        return max(known, 0) if self.unguarded.dropped else 0
-
-    def check(self, first: Filtered, refilter: bool = True) -> _Part:
-        survivors = [self.items[index] for index in first.kept]
-        checked, faults = check_originals(survivors, self._checks, self.strictness)
-        by_index = dict(zip(first.kept.tolist(), checked, strict=True))
-        last = replace(first, kept=first.kept[[item.id not in faults for item in checked]])
-        if faults and refilter:
-            last = filter_items(self.guides, last.kept, self.rng(), suspect=self.strictness > 0)
-        return _Part([by_index[index] for index in last.kept.tolist()], [], faults, last)
-
-    def keep_and_mend(self, among: Ints) -> _Part:
-        first, rng = filter_items(self.guides, among, self.rng(), suspect=True), self.rng()
-        if self._checks.entailment is None or not self._checks.min_confidence:
-            return self.check(first)
-        # Mending makes items harder, which leaves room for some that were only just dropped.
-        easy = len(first.dropped) - min(len(first.dropped) // 2, len(first.kept) // 3)
-        candidates = sorted([*first.kept.tolist(), *first.dropped[easy:]])
-        checked, faults = check_originals(
-            [self.items[index] for index in candidates], self._checks, self.strictness
-        )
-        doubted = {
-            candidates[n]: (checked[n], positions)
-            for n, positions in worth_mending(checked, faults, self.strictness).items()
-        }
-        mended: dict[int, Item] = {}
-        for wave in self.sharing.waves(np.array([*doubted, *first.dropped[:easy]], dtype=int)):
-            for pool in wave:
-                costs = self.sharing.costs(pool)
-                mended |= mend(self.items, self.sharing.guard, pool, costs, doubted, rng)
-        faults = {self.items[index].id: DOUBTFUL for index in doubted} | faults
-        singles = [
-            mended.get(index, item)
-            for index, item in zip(candidates, checked, strict=True)
-            if index in mended or item.id not in faults
-        ]
-        for item in singles:
-            faults.pop(item.id, None)
-        return replace(self.mix(singles, []), faults=faults)
-
-    def mix(self, singles: list[Item], sets: list[list[Item]], suspect: bool = True) -> _Part:
-        units = [[item] for item in singles] + sets
-        items = [item for unit in units for item in unit]
-        last = Filtered(np.arange(len(items)), False, [])
-        if len(items) >= FEWEST_ITEMS:
-            numbers = np.repeat(np.arange(len(units)), [len(unit) for unit in units])
-            last = filter_items(Guides(items, self._text), last.kept, self.rng(), numbers, suspect)
-        kept = {items[index].id for index in last.kept}
-        return _Part(
-            [item for item in singles if item.id in kept],
-            [members for members in sets if members[0].id in kept],
-            {item.id: _GIVEN_AWAY for members in sets for item in members if item.id not in kept},
-            last,
-        )
-
-    def share(self, found: Sequence[Sequence[int]]) -> _Part:
-        rng = self.rng()
-        return self.mix([], [self.sharing.rewrite(members, rng) for members in found], False)
-
-    def point(self, items: Sequence[Item]) -> list[Point]:
-        if len(items) < FEWEST_ITEMS:
-            return []
-        reading = Guides(items, self._text).read(np.arange(len(items)), self.rng())
-        return [Point(len(items), reading.accuracy, reading.chance)] if reading else []
-
+from .moves import Moves, Part
 
 # %% ../../nbs/text/38_strategies.ipynb #db272979
+_EASY = "blind models answer it"
+_NO_PARTNERS = "too few similar questions in its split have answers that exclude its own"
+_log = logging.getLogger("vqa_cf")
 _Curves = dict[str, list[Point]]
 
 
-def _merit(part: _Part) -> tuple[bool, float]:
+def _merit(part: Part) -> tuple[bool, float]:
     if part.last.at_chance:
         return True, len(part.items)
     return False, next((p.chance - p.accuracy for p in reversed(part.last.curve)), -100)
 
 
-def _best_mixture(moves: _Moves, hard: _Part, curves: _Curves) -> _Part:
+def _best_mixture(moves: Moves, hard: Part, curves: _Curves) -> Part:
     _log.info("Looking for questions that can share their options")
     shared = moves.share(moves.sharing.find(moves.rng()))
     curves["groups"] = shared.last.curve
@@ -218,23 +102,28 @@ def _feasible(strategy: str, items: list[Item]) -> tuple[str, tuple[str, ...]]:
     return strategy, ()
 
 
-def _run(strategy: str, moves: _Moves, curves: _Curves) -> tuple[_Part, str]:
+def _run(strategy: str, moves: Moves, curves: _Curves) -> tuple[Part, str]:
     """What a strategy keeps, and why it drops an item that has no fault of its own."""
     if strategy == "groups":
-        shared = moves.share(moves.sharing.find(moves.rng()))
+        shared = moves.finish(moves.share(moves.sharing.find(moves.rng())))
         curves["groups"] = shared.last.curve
         return shared, _NO_PARTNERS
     _log.info("Filtering %s items", f"{len(moves.items):,}")
-    theirs = aflite(moves.guides, moves.rng())
-    curves.update({"AFLite": theirs.curve, "filter, unguarded": moves.unguarded.curve})
+    # On a large set, the baselines would take longer than the repair.
+    if strategy == "aflite" or not moves.large:
+        theirs = aflite(moves.guides, moves.rng())
+        curves["AFLite"] = theirs.curve
+    curves["filter, unguarded"] = moves.unguarded.curve
     if strategy == "aflite":
         return moves.check(theirs, refilter=False), _EASY
     hard = moves.check(moves.unguarded)
+    if strategy == "filter":
+        hard = moves.finish(hard)
     curves["filter"] = hard.last.curve[-1:]
     if strategy == "filter":
         return hard, _EASY
     fair_already = moves.unguarded.at_chance and len(moves.unguarded.curve) == 1
-    best = hard if fair_already else _best_mixture(moves, hard, curves)
+    best = moves.finish(hard if fair_already else _best_mixture(moves, hard, curves))
     curves["auto"] = best.last.curve[-1:]
     best = replace(best, singles=balance_positions(best.singles, moves.rng()))
     return best, f"{_EASY}, and no safe new options were found"
@@ -259,7 +148,7 @@ def repair(
     if strategy == "auto":
         items = balance_positions(items, np.random.default_rng(seed))
     # The labels of a closed set exclude each other by definition.
-    moves = _Moves(items, text, Checks() if is_closed(items) else checks, seed)
+    moves = Moves(items, text, Checks() if is_closed(items) else checks, seed)
 
     if strategy == "matching":
         matched, faults = match(dataset, text, image_text, matching, seed, checks)
@@ -269,7 +158,7 @@ def repair(
         part, otherwise = _run(strategy, moves, curves)
         kept, faults = part.items, part.faults
         gave_up = bool(part.last.curve) and not part.last.at_chance
-    if strategy == "auto":
+    if strategy == "auto" and not moves.large:
         plain = match(dataset, text, None, matching, seed)[0]
         curves["matching, unguarded"] = moves.point(plain.items)
 

@@ -1,0 +1,51 @@
+"""One round of matching in a pool of 6,000 items, against scipy on the full matrix."""
+
+import os
+import time
+from tempfile import TemporaryDirectory
+
+import faiss  # noqa: F401 (so that its import is not timed)
+import generated
+import numpy as np
+from ratios import Row
+from scipy.optimize import linear_sum_assignment
+
+from vqa_cf import Dataset, Item
+from vqa_cf.apps.defaults import ALPHA, LAM
+from vqa_cf.shortcuts.rows import Remembered
+from vqa_cf.text.assignment import BARRED
+from vqa_cf.text.guard import Checks, Guard
+from vqa_cf.text.matching import Trade
+from vqa_cf.text.weights import Relevance
+
+COUNT = 6000
+
+
+def compare(items, text, work):
+    guard, pool = Guard(items, text, Checks()), np.arange(len(items))
+    relevance = Relevance(items, Dataset(items), text, None, 0)
+    start = time.process_time()
+    trade = Trade(relevance.within(pool), guard, pool, ALPHA, LAM)
+    ours = trade.propose(pool, pool, pool)
+    seconds = time.process_time() - start
+
+    w = trade.weigh(pool, pool)
+    start = time.process_time()
+    best = linear_sum_assignment(w, maximize=True)[1]
+    dense = time.process_time() - start
+
+    # A barred pair would make the random assignment look worse, and ours closer to the best.
+    luck = w[w > BARRED].mean()
+    gain, most = w[pool, ours].mean() - luck, w[pool, best].mean() - luck
+    baseline = "scipy's dense assignment"
+    times = f"{seconds:.1f} CPU s with weighing, and {dense:.1f} without"
+    yield Row(work, baseline, dense / seconds, unit="× as fast", at_least=5, details=times)
+    gains = f"{gain:.3f} and {most:.3f} an item, over a random allowed donor"
+    yield Row(work, baseline, 100 * gain / most, unit="% of its gain", at_least=99, details=gains)
+
+
+def rows():
+    with TemporaryDirectory() as cache:
+        os.environ["VQA_CF_CACHE"] = cache
+        items = [Item(**row) for row in generated.items(COUNT)]
+        yield from compare(items, Remembered(generated.Words()), f"Matching {COUNT:,} items")
