@@ -29,5 +29,9 @@ def test_only_the_rows_that_ran_are_replaced(tmp_path):
     lines = page.read_text("utf-8").splitlines()
     assert result.returncode == 1 and result.stderr.endswith("failed: broken\n")
     assert "needs `DATA=`" in result.stdout and (lines[0], lines[-1]) == ("Above", "Below")
-    assert [row.split("`")[1] for row in lines if "| old |" in row] == ["broken", "left_out", "needy"]
+    assert [row.split("`")[1] for row in lines if "| old |" in row] == [
+        "broken",
+        "left_out",
+        "needy",
+    ]
     assert any("| a&#124;b | c | ≤ 2x | **2.5** | **no** |" in row for row in lines)

@@ -57,7 +57,9 @@ def test_a_large_pool_gets_guarded_distractors_that_are_used_evenly(sparse_solve
     kept, dropped = match(scenes, text, None, Matching(0.4, 1, 0, 1000), checks=Checks(None, 0.5))
     barred = Guard(scenes.items, text, Checks(None, 0.5)).barred(np.arange(len(scenes)))
     number = {item.id: n for n, item in enumerate(scenes)}
-    pairs = np.array([(number[i.id], number[s]) for i in kept for s in i.choice_sources if s != i.id])
+    pairs = np.array(
+        [(number[i.id], number[s]) for i in kept for s in i.choice_sources if s != i.id]
+    )
     assert len(dropped) < 0.1 * len(scenes) and not barred[*pairs.T].any()
     assert all(len(set(item.choices)) == 4 for item in kept)
     assert np.mean(np.bincount(pairs[:, 1]) == 3) > 0.5

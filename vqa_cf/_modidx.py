@@ -1278,6 +1278,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                          'vqa_cf/shortcuts/options.py'),
                                           'vqa_cf.shortcuts.options.Options.__len__': ( 'shortcuts/options.html#options.__len__',
                                                                                         'vqa_cf/shortcuts/options.py'),
+                                          'vqa_cf.shortcuts.options.Options._lay_out': ( 'shortcuts/options.html#options._lay_out',
+                                                                                         'vqa_cf/shortcuts/options.py'),
                                           'vqa_cf.shortcuts.options.Options.grams': ( 'shortcuts/options.html#options.grams',
                                                                                       'vqa_cf/shortcuts/options.py'),
                                           'vqa_cf.shortcuts.options.Options.highest': ( 'shortcuts/options.html#options.highest',

@@ -7,6 +7,7 @@ __all__ = ["Floats", "Ints", "Options", "indicator", "bag"]
 
 # %% ../../nbs/shortcuts/20_options.ipynb #26c4c13b
 from collections.abc import Iterable, Sequence
+from copy import copy
 from functools import cached_property
 from itertools import chain
 from typing import Any
@@ -30,17 +31,21 @@ class Options:
     def __init__(self, items: Iterable[Item]) -> None:
         self.items = [item for item in items if item.right_choice is not None]
         choices = [item.choices or [] for item in self.items]
-        self.sizes: Ints = np.array([len(options) for options in choices], dtype=int)  # k_i
-        self.starts: Ints = np.cumsum(self.sizes) - self.sizes  # each item's first row
-        self.right: Ints = self.starts + np.array([i.answer for i in self.items], dtype=int)
-        self.owner: Ints = np.repeat(np.arange(len(choices)), self.sizes)  # each row's item
-        self.position: Ints = np.arange(len(self.owner)) - self.starts[self.owner]
-        self.is_right = np.isin(np.arange(len(self.owner)), self.right)
+        sizes = np.array([len(options) for options in choices], dtype=int)
+        self._lay_out(sizes, np.array([item.answer for item in self.items], dtype=int))
 
         numbers: dict[str, int] = {}
         rows = [numbers.setdefault(text, len(numbers)) for options in choices for text in options]
         self.texts = list(numbers)  # distinct, so that each is processed once
         self.text_of: Ints = np.array(rows, dtype=int)
+
+    def _lay_out(self, sizes: Ints, answers: Ints) -> None:
+        self.sizes: Ints = sizes  # k_i
+        self.starts: Ints = np.cumsum(sizes) - sizes  # each item's first row
+        self.right: Ints = self.starts + answers
+        self.owner: Ints = np.repeat(np.arange(len(sizes)), sizes)  # each row's item
+        self.position: Ints = np.arange(len(self.owner)) - self.starts[self.owner]
+        self.is_right: NDArray[np.bool_] = self.position == answers[self.owner]
 
     def __len__(self) -> int:
         return len(self.items)
@@ -56,10 +61,13 @@ class Options:
         return bag([ngrams(tokens, 2) for tokens in self.words])
 
     def subset(self, kept: Ints) -> tuple["Options", Ints]:
-        """The options of some items, given in rising order, and their rows in this table."""
-        sizes = self.sizes[kept]
-        shift = np.repeat(self.starts[kept] - np.cumsum(sizes) + sizes, sizes)
-        return Options(self.items[i] for i in kept.tolist()), np.arange(len(shift)) + shift
+        """The options of some items, and their rows in this table; `texts` stays whole."""
+        part = copy(self)
+        part.items = [self.items[index] for index in kept.tolist()]
+        part._lay_out(self.sizes[kept], self.position[self.right[kept]])
+        rows = self.starts[kept][part.owner] + part.position
+        part.text_of = self.text_of[rows]
+        return part, rows
 
     def total(self, values: NDArray[Any]) -> Floats:
         """The sum of a column within each item."""

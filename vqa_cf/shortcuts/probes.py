@@ -77,7 +77,7 @@ def cross_validate(
 
 # %% ../../nbs/shortcuts/26_probes.ipynb #074c721b
 _PART = 6000  # options; their features fit the processor's cache
-_SPARSE_PART = 100_000  # rare words must meet in one part to be learned
+_SPARSE_PART, _SPARSE_DRAFT = 100_000, 15_000  # rare words must meet in one part to be learned
 
 
 def _fit_part(options: Options, features: Any) -> Floats:
@@ -91,7 +91,9 @@ def _fit_part(options: Options, features: Any) -> Floats:
 
 def validate_in_parts(options: Options, features: Rows, folds: Ints, draft: bool = False) -> Floats:
     """Score each item with the mean of probes that were trained on parts of the other folds."""
-    size = _SPARSE_PART if sparse.issparse(features[options.right[:1]]) and not draft else _PART
+    size = _PART
+    if sparse.issparse(features[options.right[:1]]):
+        size = _SPARSE_DRAFT if draft else _SPARSE_PART
     order = np.random.default_rng(0).permutation(len(options))
 
     def mean_weights(fold: int) -> Floats:

@@ -43,7 +43,7 @@ class Filtered:
     dropped: tuple[int, ...] = ()  # the easiest first
 
 
-_DRAFT_SLACK = 2  # points; a draft is filtered again, so its last rounds would be wasted
+_DRAFT_SLACK = 2  # points
 _LUCK = 3.7  # three standard errors, widened for cross-validation as the audit's are
 
 
@@ -96,7 +96,8 @@ def filter_items(
             sizes = np.bincount(unit)
             easiest = np.argsort(-np.bincount(unit, reading.ease) / sizes, kind="stable")
             gone = np.cumsum(sizes[easiest])
-            wanted = max(0.01, reading.error / 100, 0.45 * reading.excess / 100) * len(kept)
+            share = max(0.01, reading.error / 100, 0.45 * reading.excess / 100)
+            wanted = (2 if reading.draft else 1) * share * len(kept)
             going = easiest[(gone - sizes[easiest] < wanted) & (gone <= len(kept) - fewest)]
             if not len(going):
                 break
