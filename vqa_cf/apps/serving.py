@@ -19,7 +19,6 @@ from tempfile import TemporaryDirectory
 from threading import Thread
 from typing import Any
 
-from ..data.files import InputError
 from ..data.requirements import needs_extra
 
 

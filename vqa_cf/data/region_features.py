@@ -350,7 +350,7 @@ def _check_store(folder: Path, path: Path) -> None:
             raise InputError(f"{folder}: holds {entry.name}; the store needs a new or empty folder")
 
 
-def _current_store(path: Path, source: str, folder: Path) -> FeatureStore:
+def _current_store(path: Path, source: str, folder: Path, cached: bool) -> FeatureStore:
     read = [file.stat() for file in (path, _ids_file(path)) if file.is_file()]
     stamp = [number for status in read for number in (status.st_size, status.st_mtime_ns)]
     index = None
@@ -359,7 +359,7 @@ def _current_store(path: Path, source: str, folder: Path) -> FeatureStore:
         if (index.source, index.stamp) == (source, stamp):
             return FeatureStore(folder)
     except InputError as error:  # a store that is missing, damaged or in our cache is built again
-        if store is not None and isinstance(error, LaterFormat):
+        if not cached and isinstance(error, LaterFormat):
             raise
     if index and index.source != source:
         raise InputError(f"{folder}: holds the store of another file; choose another folder")
@@ -394,4 +394,4 @@ def open_features(
     folder = (cache / source if store is None else Path(store)).absolute()
     # Of two jobs that want one store, the second waits and then finds it.
     with FileLock(cache / f"{source}.lock"):
-        return _current_store(path, source, folder)
+        return _current_store(path, source, folder, cached=store is None)
