@@ -48,7 +48,7 @@ def test_the_sparse_assignment_is_nearly_the_best(sparse_solver, spare, distinct
     ours = assign(lambda r, c: w[np.ix_(r, c)], left, right, np.full(200, -1))
     best = w[linear_sum_assignment(w, maximize=True)].mean()
     assert len(set(ours)) == 200
-    assert w[range(200), ours].mean() - luck > 0.9 * (best - luck)
+    assert w[range(200), ours].mean() - luck > 0.99 * (best - luck)
 
 
 def test_a_large_pool_gets_guarded_distractors_that_are_used_evenly(sparse_solver):
