@@ -76,13 +76,12 @@ def measure(model, name, split):
 def result(run, seed):
     method, *settings = run.split()
     settings = dict(setting.split("=") for setting in settings)
-    ads, rate = settings.pop("ads", ""), settings.pop("rate", None)
+    ads = settings.pop("ads", "")
     texts = {name: settings.pop(name) for name in ("backbone", "without") if name in settings}
     numbers = {name: json.loads(value) for name, value in settings.items()}
     recipe = make_choice_recipe(
         method, **texts, **numbers, seed=seed, items=len(splits.train), fast=args.fast
     )
-    recipe = replace(recipe, rate=float(rate or recipe.rate))
     key, log = [ads, asdict(recipe), args.on], args.folder / "runs.jsonl"
     for row in map(json.loads, log.read_text().splitlines() if log.exists() else []):
         if row["key"] == key:

@@ -25,8 +25,9 @@ _SPECIAL = ("__call__", "__getitem__", "__iter__", "__len__", "_repr_html_")
 
 
 def documented_names():
-    """What `import vqa_cf` gives, and what the manual and the own-model notebook import."""
+    """What `import vqa_cf` gives, and what the manual, tutorial and own-model notebooks import."""
     pages = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("nbs/*/*_own_*.ipynb")]
+    pages += ROOT.glob("nbs/tutorial/*.ipynb")
     text = "\n".join(page.read_text(encoding="utf-8") for page in pages)
     names = {f"vqa_cf.{name}" for name in vqa_cf.__all__}
     names |= set(re.findall(r"\bvqa_cf(?:\.\w+){3}", text))
@@ -113,7 +114,7 @@ def _commands():
         "--format": READERS,
         "--to": WRITERS,
         "--strategy": defaults.STRATEGIES,
-        "--method": defaults.METHODS,
+        "--method": (*defaults.METHODS, *defaults.CHOICE_METHODS),
         "KIND": defaults.EVALSETS,
     }
     yield from ((f"{flag} {name}", "choice") for flag, names in choices.items() for name in names)

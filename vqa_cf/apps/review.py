@@ -290,9 +290,13 @@ class Review:
     def decide(
         self, id: str, action: Action, option: int | None = None, text: str | None = None
     ) -> None:
-        """Save a decision from code; `option` counts from 0."""
-        self._ledger.decide(id, action, option, text)
-        self._attempt(lambda: f"{_DONE[action]} {id:.80}.")
+        """Save a decision from code; `option` counts from 0. The page moves on as for a key."""
+        if self.item and self.item.id == id:
+            message = self._decide(action, option, text)
+        else:
+            self._ledger.decide(id, action, option, text)
+            message = f"{_DONE[action]} {id:.80}."
+        self._attempt(lambda: message)
 
     def to_frame(self) -> pd.DataFrame:
         """One row for each item that has a decision."""

@@ -82,6 +82,7 @@ def train(
     without: Collection[str] = (),  # ICT: parts to switch off
     delta: float | None = None,  # ICT: the weight of the contrasts
     tau: float | None = None,  # ICT: their temperature
+    rate: float | None = None,  # multiple choice: the learning rate, in place of the preset's
     villa: bool = False,  # multiple choice: also train on perturbed embeddings
     features: Features = (),  # bottom-up files, in place of an image model
     fast: bool = False,  # use no pretrained model
@@ -107,14 +108,16 @@ def train(
     recipe: Recipe | ChoiceRecipe
     if choices:
         method = method or ("ict" if any(count_ads(splits.train).values()) else "plain")
-        recipe = make_choice_recipe(method, name or FORMS[0], villa=villa, fast=fast, **shared)
+        recipe = make_choice_recipe(
+            method, name or FORMS[0], rate=rate, villa=villa, fast=fast, **shared
+        )
         refuse_unused(method, loss=loss, ratios=ratios, start=start)
     else:
         method = method or defaults.METHODS[0]
         recipe = make_recipe(
             method, name or "updn", loss=loss, ratios=ratios, start=start, **shared
         )
-        refuse_unused(method, villa=villa or None)
+        refuse_unused(method, rate=rate, villa=villa or None)
     sources = sources_for(recipe, bool(features), fast, image_model, text_model)
     album: Any = (Sights if choices else Senses)(sources, dataset, open_all(features), device)
     notes, identity = list(splits.notes), asdict(recipe) | {"data": splits.digest}

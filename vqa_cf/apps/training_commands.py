@@ -73,6 +73,7 @@ def _train(
     ] = None,
     delta: Annotated[float | None, typer.Option(help="ICT: the weight of the contrasts.")] = None,
     tau: Annotated[float | None, typer.Option(help="ICT: their temperature.")] = None,
+    rate: Annotated[float | None, typer.Option(help="Multiple choice: the learning rate.")] = None,
     villa: Annotated[
         bool, typer.Option("--villa", help="Also train on perturbed embeddings.")
     ] = False,
@@ -111,6 +112,7 @@ def _train(
         without=without or (),
         delta=delta,
         tau=tau,
+        rate=rate,
         villa=villa,
         features=features or (),
         fast=fast,

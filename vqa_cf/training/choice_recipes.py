@@ -88,6 +88,7 @@ def make_choice_recipe(
     preset: str = "small",
     *,
     epochs: int | None = None,
+    rate: float | None = None,
     without: Collection[str] = (),
     delta: float | None = None,
     tau: float | None = None,
@@ -113,8 +114,11 @@ def make_choice_recipe(
     elif not 0 <= (lam := _MASKED if lam is None else lam) <= 1:
         raise InputError(f"lam is the share of words to hide, from 0 to 1; got {lam}")
     usual = CHOICE_PRESETS[preset]
-    size, rate = usual.schedule.batch_size, usual.schedule.rate
-    rate = _FROM_NOTHING if fast and backbone != OWN else rate
+    size = usual.schedule.batch_size
+    if rate is None:
+        rate = _FROM_NOTHING if fast and backbone != OWN else usual.schedule.rate
+    if not 0 < rate <= 1:
+        raise InputError(f"the learning rate must be over 0, and at most 1; got {rate}")
     enough = max(usual.schedule.epochs, min(_MOST_EPOCHS, round(usual.steps * size / items)))
     steps = count_epochs(epochs, enough), size, rate
     return ChoiceRecipe(method, backbone, preset, *steps, parts, delta, tau, lam, villa, seed)
