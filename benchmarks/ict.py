@@ -95,11 +95,14 @@ def result(run, seed):
         row[split]["seconds"] = seconds
     with log.open("a") as file:
         print(json.dumps(row), file=file)
-    print(run, seed, row["curve"], {k: round(v, 1) for k, v in row["val"].items()}, flush=True)
+    print(
+        run, seed, row["curve"], {k: round(float(v), 1) for k, v in row["val"].items()}, flush=True
+    )
     return row
 
 
 split = "test" if args.test else "val"
 rows = [{"run": run, **result(run, seed)[split]} for seed in args.seeds for run in args.runs]
 runs = pd.DataFrame(rows).groupby("run", sort=False)
-print((runs.mean().round(1).astype(str) + " ± " + runs.std().round(1).astype(str)).to_string())
+spread = runs.std().map(lambda value: "" if np.isnan(value) else f" ± {value:.1f}")
+print((runs.mean().map("{:.1f}".format) + spread).to_string())

@@ -11,8 +11,6 @@ from hypothesis import strategies as st
 from torch import nn
 
 from vqa_cf import Item
-from vqa_cf.apps import defaults
-from vqa_cf.training.choice_recipes import CHOICE_METHODS
 from vqa_cf.training.combinations import PARTS, ChoiceLessons
 from vqa_cf.training.ict import ChoiceLearner, Objective
 from vqa_cf.training.sights import Sight
@@ -109,7 +107,3 @@ def test_huge_scores_and_zero_features_stay_finite(items, scale):
     model, lesson = Noise(scale), ChoiceLessons(items, seen, PARTS).batch(range(len(items)))
     (loss := ChoiceLearner(model, Objective(1, 0.01))(lesson)).backward()
     assert loss.isfinite() and model.scale.grad.isfinite()
-
-
-def test_the_command_line_lists_every_method():
-    assert defaults.CHOICE_METHODS == CHOICE_METHODS

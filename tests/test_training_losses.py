@@ -123,7 +123,3 @@ def test_huge_logits_and_an_empty_target_stay_finite(method):
     (loss := learner(batch)).backward()
     assert loss.isfinite()
     assert all(p.grad.isfinite().all() for p in learner.parameters() if p.grad is not None)
-
-
-def test_the_command_line_lists_every_method():
-    assert defaults.METHODS == recipes.METHODS

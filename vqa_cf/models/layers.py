@@ -49,11 +49,17 @@ class Layer(nn.Module):
         heard = _attend(q, k, v, filled[:, None, None])
         return self._finish(x, heard.transpose(1, 2).reshape(-1, x.shape[1]).index_select(0, slots))
 
-    def summarise(self, x: Tensor, slots: Tensor, filled: Tensor) -> tuple[Tensor, Tensor]:
+    def summarise(
+        self,
+        x: Tensor,
+        slots: Tensor,
+        filled: Tensor,
+        lean: Tensor,  # (P, L): added to the logits of the attention
+    ) -> tuple[Tensor, Tensor]:
         """Each pair's first token, and its attention: (P, width) and (P, heads, 1, L)."""
         first = x[slots % filled.shape[1] == 0]
         k, v = (self._table(f(x), slots, filled) for f in (self.key, self.value))
         q = self.query(first).view(len(first), self.heads, 1, -1)
-        logits = (q * k).sum(3).float() / q.shape[3] ** 0.5
+        logits = (q * k).sum(3).float() / q.shape[3] ** 0.5 + lean[:, None]
         attention = logits.masked_fill(~filled[:, None], -1e9).softmax(2)[:, :, None]
         return self._finish(first, (attention.mT.to(v.dtype) * v).sum(2).flatten(1)), attention

@@ -47,7 +47,8 @@ class Tokens(NamedTuple):
     filled: Tensor
     words: int  # how many rows of x are words
     spare: int  # a slot that is not filled
-    bonus: Tensor  # (P,): what the grounding adds to each score
+    lean: Tensor  # (P, K): how much better than most each region fits the text
+    worth: Tensor  # (P, K): what attending to it adds to the score
 
 
 class _Sight(nn.Module):
@@ -115,12 +116,12 @@ class SingleStream(nn.Module):
         slots = torch.cat([pair * (longest + k) + place, owner * (longest + k) + longest + number])
         filled = pairs.present.new_zeros(count * (longest + k)).index_fill(0, slots, True)
         x = self.drop(torch.cat([text, seen]))
-        bonus = (best * ground.to_score).sum(1)
-        return Tokens(x, slots, filled.view(count, -1), len(text), longest - 1, bonus)
+        lean, worth = fits[..., 2] - best[:, 2:], (fits * ground.to_score).sum(2)
+        return Tokens(x, slots, filled.view(count, -1), len(text), longest - 1, lean, worth)
 
     def read(self, tokens: Tokens) -> Scored:
         """The scores of pairs that are embedded."""
-        x, slots, filled, _, spare, bonus = tokens
+        x, slots, filled, _, spare, lean, worth = tokens
         # A CPU compiles a 16-bit kernel for each new shape, so keep the shapes few.
         extra = -len(x) % _ROUNDED
         x, slots = (
@@ -131,7 +132,10 @@ class SingleStream(nn.Module):
         for layer in early:
             x = layer(x, slots, filled)
         assert isinstance(last, Layer)
-        pooled, attention = last.summarise(x, slots, filled)
+        text = filled.shape[1] - lean.shape[1]
+        pooled, attention = last.summarise(x, slots, filled, functional.pad(lean, (text, 0)))
+        looks = attention[:, :, 0, text:]
+        bonus = ((looks / (looks.sum(2, keepdim=True) + 1e-9)).mean(1) * worth).sum(1)
         return Scored(self.head(pooled)[:, 0] + bonus, pooled.float(), attention)
 
     def forward(self, pairs: Pairs) -> Scored:
