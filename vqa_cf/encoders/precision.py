@@ -29,7 +29,7 @@ def _is_faster(device: str, on_cpu: bool) -> bool:
 
         device = pick_device(device)
         if device.startswith("cuda"):
-            return torch.cuda.is_bf16_supported(including_emulation=False)
+            return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     flags = Path("/proc/cpuinfo")
     is_cpu = on_cpu and device in ("auto", "cpu")
     return is_cpu and flags.is_file() and "avx512_bf16" in flags.read_text()

@@ -91,7 +91,7 @@ class _Failure(NamedTuple):
 def _exchange(value: object) -> list[Any]:
     from torch import distributed
 
-    values = [None] * count()
+    values: list[Any] = [None] * count()
     distributed.all_gather_object(values, value, _group())
     return values
 
@@ -153,7 +153,7 @@ def _in_place(operation: str, tensors: Sequence["Tensor"], *arguments: int) -> N
         gather(None)  # a failure can be told here, and not in the operation
         group = None if flat.is_cuda else _group()
         getattr(torch.distributed, operation)(flat, *arguments, group=group)
-        for tensor, part in zip(alike, flat.split([t.numel() for t in alike]), strict=True):
+        for tensor, part in zip(alike, torch.split(flat, [t.numel() for t in alike]), strict=True):
             tensor.copy_(part.view(tensor.shape))
 
 

@@ -66,10 +66,9 @@ class _Sight(nn.Module):
             v: Tensor = self.norms[0](self.what(regions)) + self.norms[1](self.where(geometry))
             return v.mul(0.5**0.5)
         angles = (boxes[..., None] * 1.6 ** torch.arange(_WAVES, device=boxes.device)).flatten(-2)
-        v = self.norms[0](
-            self.what(regions) + self.where(torch.cat([angles.sin(), angles.cos()], -1))
-        )
-        return v
+        where = self.where(torch.cat([angles.sin(), angles.cos()], -1))
+        seen: Tensor = self.norms[0](self.what(regions) + where)
+        return seen
 
 
 # %% ../../nbs/models/54_single_stream.ipynb #fff4c83b

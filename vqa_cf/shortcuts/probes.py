@@ -105,7 +105,9 @@ def validate_in_parts(options: Options, features: Rows, folds: Ints, draft: bool
     def scores(fold: int) -> Floats:
         w = np.mean([own for other, own in weights.items() if other != fold], axis=0)
         rows = np.flatnonzero(folds[options.owner] == fold)
-        return np.bincount(rows, features.take(rows).map(lambda x: x @ w), len(features))
+        return np.asarray(
+            np.bincount(rows, features.take(rows).map(lambda x: x @ w), len(features))
+        )
 
     with threadpool_limits(1), ThreadPoolExecutor(2) as pool:
         numbers = np.unique(folds).tolist()

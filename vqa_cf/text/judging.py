@@ -50,7 +50,7 @@ def _network_scores(options: Options, features: Rows, folds: Ints, seed: int) ->
             network.partial_fit(features[some], options.is_right[some], classes=[False, True])
         rows = np.flatnonzero(test)
         own = features.take(rows).map(network.predict_proba)[:, 1]
-        return np.bincount(rows, own, len(features))
+        return np.asarray(np.bincount(rows, own, len(features)))
 
     with warnings.catch_warnings(), threadpool_limits(1), ThreadPoolExecutor(2) as pool:
         warnings.simplefilter("ignore", ConvergenceWarning)  # stopping early is the regulariser
