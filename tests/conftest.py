@@ -28,6 +28,17 @@ def pytest_runtest_setup(item):
             pytest.skip("needs an NVIDIA GPU")
 
 
+@pytest.fixture
+def one_cpu_thread(monkeypatch):
+    import torch
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
 @pytest.fixture(scope="session")
 def models(tmp_path_factory):
     from tiny_models import save_models

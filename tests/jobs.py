@@ -36,16 +36,7 @@ def commands(inputs):
         "inpaint": ["inpaint", few, "--fast", "--out"],
         "train": ["train", planted, "--fast", "--epochs", "3", "--start", "2", "--out"],
         "train-inpainter": ["train-inpainter", few, "--fast", "--steps", "5", "--out"],
-        "choices": [
-            "train",
-            scenes,
-            "--fast",
-            "--epochs",
-            "2",
-            "--method",
-            "mask-answers",
-            "--out",
-        ],
+        "choices": ["train", scenes, "--fast", "--epochs=2", "--method=mask-answers", "--out"],
         "convert": ["convert", f"{inputs}/features.tsv"],
         "debias": ["debias", scenes, "--fast", "--to", "csv", "--out"],
     }

@@ -11,7 +11,6 @@ from pathlib import Path
 import diskcache
 import numpy as np
 import pytest
-import torch
 from jobs import commands, contents, make_inputs, run
 
 import vqa_cf
@@ -19,6 +18,10 @@ from vqa_cf import InputError
 from vqa_cf.encoders.cache import cached_vectors
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="forks, and limits file sizes")
+pytestmark = [
+    pytest.mark.skipif(sys.platform != "linux", reason="forks, and limits file sizes"),
+    pytest.mark.usefixtures("one_cpu_thread"),  # no GPU or pool of threads survives a fork
+]
 
 
 @pytest.fixture(scope="module")
@@ -26,14 +29,7 @@ def inputs(tmp_path_factory):
     return make_inputs(tmp_path_factory.mktemp("inputs"))
 
 
-@pytest.fixture(autouse=True)
-def can_fork(monkeypatch):
-    """Neither a GPU nor a pool of threads survives a fork."""
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
+pytestmark = pytest.mark.usefixtures("one_cpu_thread")  # no GPU or pool of threads survives a fork
 
 
 def forked(*jobs):

@@ -18,17 +18,10 @@ from jobs import commands, contents, make_inputs, run
 from safetensors.torch import load_file
 
 VQA_CF = ("--no_python", Path(sys.executable).with_name("vqa-cf"))
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback device")
-
-
-@pytest.fixture(autouse=True)
-def as_launched(monkeypatch):
-    """So that this process does the same arithmetic as those that it starts."""
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
+pytestmark = [
+    pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback device"),
+    pytest.mark.usefixtures("one_cpu_thread"),  # the same arithmetic as the launched processes
+]
 
 
 def free_port():

@@ -30,7 +30,17 @@ def in_split(dataset: Dataset, split: str) -> list[Item]:
 def _option(row: Row, item: Item) -> str:
     """The text of the option that a row names by its number or its text; "" for none."""
     name, options = "choice" if "choice" in row.fields else "answer", item.choices or []
-    if (value := row.fields[name]) in (None, "", *options):
+    value = row.fields[name]
+    if type(value) is float and value.is_integer():  # as pandas writes a column with gaps
+        value = int(value)
+    if name == "choice" and value in map(str, range(len(options))):
+        if value in options and options[int(value)] != value:
+            raise InputError(
+                f"{row.place}, field 'choice': {value!r} could be an option's number or its text; "
+                "give the number without quotes, or the text as 'answer'"
+            )
+        value = int(value)
+    if value in (None, "", *options):
         return value or ""
     if type(value) is int and str(value) in options and name == "answer":
         raise InputError(

@@ -15,7 +15,7 @@ import numpy as np
 
 from .cache import Vectors, cached_vectors
 from .precision import frozen, mixed_precision, precision_key
-from .sources import find_model, loading
+from .sources import Pretrained, loading
 from .text import batch_tokens, equally_long
 
 
@@ -51,16 +51,8 @@ def _hide_far_positions(model: Any, tokens: int) -> None:
 
 
 # %% ../../nbs/encoders/14_entailment.ipynb #7fbf905c
-class NliModel:
+class NliModel(Pretrained):
     """A transformers model for natural language inference, behind the cache."""
-
-    def __init__(
-        self,
-        name: str,  # on the hub, or a folder
-        device: str = "auto",
-    ) -> None:
-        self._source, self._device = find_model(name), device
-        self.name = self._source.fingerprint
 
     @cached_property
     def _parts(self) -> tuple[Any, Any, list[int]]:

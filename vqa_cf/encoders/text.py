@@ -16,7 +16,7 @@ from sklearn.feature_extraction.text import HashingVectorizer
 
 from .cache import Vectors, cached_vectors
 from .precision import frozen, mixed_precision, precision_key
-from .sources import find_model, loading
+from .sources import Pretrained, loading
 
 
 # %% ../../nbs/encoders/12_text.ipynb #26aacef9
@@ -62,16 +62,8 @@ def batch_tokens(model: Any) -> int:
 
 
 # %% ../../nbs/encoders/12_text.ipynb #cd77eec8
-class SentenceEncoder:
+class SentenceEncoder(Pretrained):
     """A sentence-transformers model, behind the cache."""
-
-    def __init__(
-        self,
-        name: str,  # on the hub, or a folder
-        device: str = "auto",
-    ) -> None:
-        self._source, self._device = find_model(name), device
-        self.name = self._source.fingerprint
 
     @cached_property
     def _model(self) -> Any:

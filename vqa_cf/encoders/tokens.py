@@ -14,23 +14,15 @@ import numpy as np
 
 from .cache import Vectors, cached_vectors
 from .precision import frozen, mixed_precision, precision_key
-from .sources import find_model, loading
+from .sources import Pretrained, loading
 from .text import batch_tokens, equally_long
 
 # %% ../../nbs/encoders/15a_tokens.ipynb #bbd5a460
 MAX_TOKENS = 14
 
 
-class TokenEncoder:
+class TokenEncoder(Pretrained):
     """A text encoder such as BERT, behind the cache."""
-
-    def __init__(
-        self,
-        name: str,  # on the hub, or a folder
-        device: str = "auto",
-    ) -> None:
-        self._source, self._device = find_model(name), device
-        self.name = self._source.fingerprint
 
     @cached_property
     def _parts(self) -> tuple[Any, Any]:
