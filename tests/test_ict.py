@@ -87,7 +87,8 @@ def test_each_part_changes_the_loss_and_none_is_plain_training(data, ads):
 
 def test_the_output_of_inpaint_needs_no_other_folder(made, tmp_path):
     vqa_cf.inpaint(made / "repaired/dataset.jsonl", tmp_path, fast=True, inpainter="occlusion")
-    note = vqa_cf.train(tmp_path / "dataset.jsonl", method="ict", **QUICK).notes[-1]
+    notes = vqa_cf.train(tmp_path / "dataset.jsonl", method="ict", **QUICK).notes
+    (note,) = (note for note in notes if "training items" in note and "A+" in note)
     count = int(note.split()[1])
     assert note.endswith(f"0 have A+, {count} have A-, {count} have I+, {count} have I-.")
 

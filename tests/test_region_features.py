@@ -19,6 +19,11 @@ from vqa_cf.data.region_features import is_feature_file, open_features
 SIZE = 640, 480
 
 
+def beside(path):
+    """The other files in its folder; the cache there only gets a lock."""
+    return [other for other in path.parent.iterdir() if other.name not in (path.name, "cache")]
+
+
 def pictures(counts=(3, 3, 3), numbers=8, seed=0):
     rng = np.random.default_rng(seed)
     return {
@@ -131,7 +136,7 @@ def test_a_damaged_row_is_named_and_leaves_nothing(tmp_path, column, cell, messa
     with pytest.raises(InputError) as error:
         open_features(path, tmp_path / "store")
     assert str(error.value).startswith(f"{path}, line 2, image") and message in str(error.value)
-    assert list(tmp_path.iterdir()) == [path]
+    assert beside(path) == []
 
 
 def test_files_that_hold_no_features(tmp_path, monkeypatch):
@@ -179,7 +184,7 @@ def test_a_store_never_replaces_other_files(tmp_path):
     for store in (path, tmp_path):
         with pytest.raises(InputError, match="new or empty folder"):
             open_features(path, store)
-    assert list(tmp_path.iterdir()) == [path] and path.read_bytes() == before
+    assert beside(path) == [] and path.read_bytes() == before
 
 
 def test_a_store_is_read_only_and_travels_by_name(tmp_path):

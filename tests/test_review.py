@@ -147,7 +147,7 @@ def test_mistakes_get_one_message(quiz, cli, tmp_path, monkeypatch):
     assert "no item has the flag" in refusal("review", quiz, "--flag", "odd")
     assert "cannot be written" in refusal("review", quiz, "--decisions", tmp_path / "no/d.jsonl")
     monkeypatch.setitem(sys.modules, "voila", None)
-    assert "pip install voila" in refusal("explore", quiz)
+    assert "pip install ipykernel jupyter-client 'voila" in refusal("explore", quiz)
     assert list(tmp_path.iterdir()) == [quiz]
 
 

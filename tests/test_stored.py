@@ -17,6 +17,7 @@ from stored.make import STORED
 import vqa_cf
 from vqa_cf.data.region_features import open_features
 
+REVIEWED = STORED / "review/dataset.jsonl"
 LATER = "written by a later vqa_cf; upgrade"
 
 
@@ -52,7 +53,8 @@ def copy(tmp_path):
 
 @pytest.mark.parametrize(
     "path",
-    [STORED / "scenes/questions.jsonl", *sorted(STORED.glob("*/dataset.jsonl"))],
+    # The review's sample has no pictures; test_review.py opens it.
+    sorted({STORED / "scenes/questions.jsonl", *STORED.glob("*/dataset.jsonl")} - {REVIEWED}),
     ids=lambda path: path.parent.name,
 )
 def test_a_data_set_opens_with_every_field_and_picture(path):

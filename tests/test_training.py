@@ -169,7 +169,8 @@ def test_bad_settings_are_refused(cli, planted, tmp_path, flags, message):
 )
 def test_unfit_data_is_refused(planted, change, message):
     with pytest.raises(vqa_cf.InputError, match=message):
-        vqa_cf.train(edited(planted, lambda item: item.replace(**change)), **QUICK)
+        unfit = edited(planted, lambda item: item.replace(**change))
+        vqa_cf.train(unfit, method="two-stage", **QUICK)
 
 
 def test_evaluate_refuses_what_it_cannot_use(cli, planted, model, tmp_path):

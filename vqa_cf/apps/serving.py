@@ -66,9 +66,10 @@ def serve(
     announce: Callable[[str], None],  # is given the address, once the server listens
 ) -> None:
     """Serve a verb's page until interrupted."""
-    from jupyter_client.kernelspec import KernelSpecManager
+    with needs_extra("review", "a page in the browser"):
+        from jupyter_client.kernelspec import KernelSpecManager
+        from voila.app import Voila
     from traitlets.config import Config
-    from voila.app import Voila
 
     token = secrets.token_urlsafe(24)
 

@@ -91,7 +91,7 @@ class Learner(Trainee):
         return self.method.begin_epoch(curve, epochs)
 
     def forward(self, batch: Batch) -> Tensor:
-        with mixed_precision(str(batch.regions.device), on_cpu=False):
+        with mixed_precision(str(next(self.parameters()).device), on_cpu=False):
             loss: Tensor = self.method(self.model, batch)
         return loss
 
