@@ -2,7 +2,7 @@
 
 Words, questions and answers follow power laws, so common ones repeat and new ones keep coming. The
 constants were set so that 10,805 items resemble Visual7W under MiniLM and the default entailment
-model; docs/results.md compares the two.
+model.
 
 Usage: python benchmarks/generated.py ITEMS OUT [--encode]
 """

@@ -1,33 +1,18 @@
 """Run the default repair from the shell, and print the figures of the results page.
 
-With --time, both the repair and a full audit start from an empty cache, and the audit is repeated.
+For `make bench`, a repair and a full audit each start from an empty cache; the audit is repeated.
 
-Usage: python benchmarks/repair.py DATA OUT [--time] [options for debias]
+Usage: python benchmarks/repair.py DATA OUT [options for debias]
 """
 
 import argparse
 import json
-import os
 import subprocess
-import sys
-import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-
-VQA_CF = Path(sys.executable).with_name("vqa-cf")
-
-
-def seconds(runs: int, *arguments: object) -> list[float]:
-    """Time a command some times over, starting from an empty cache."""
-    times = []
-    with TemporaryDirectory() as cache:
-        for _ in range(runs):
-            start, environment = time.perf_counter(), os.environ | {"VQA_CF_CACHE": cache}
-            subprocess.run([VQA_CF, *map(str, arguments)], env=environment, check=True)
-            times.append(time.perf_counter() - start)
-    return times
+from ratios import VQA_CF, Row, cost, public
 
 
 def interval(result: dict) -> str:
@@ -68,18 +53,38 @@ def show(out: Path) -> None:
         print(against_aflite(figures))
 
 
+def rows():
+    data = public("visual7w/questions.jsonl")
+    with TemporaryDirectory() as name:
+        repair, audit, again = (
+            cost(
+                VQA_CF, verb, data, "--out", Path(name, verb), VQA_CF_CACHE=f"{name}/{verb}.cache"
+            ).cpu
+            for verb in ("debias", "audit", "audit")
+        )
+        show(Path(name, "debias"))
+    work, times = (
+        "The default repair of Visual7W, with its audits",
+        f"{repair:.0f} and {audit:.0f} CPU s",
+    )
+    yield Row(
+        work, "a first full audit", repair / audit, unit="× as long", at_most=3, details=times
+    )
+    times = f"{again:.0f} and {audit:.0f} CPU s"
+    yield Row(
+        "A repeated full audit",
+        "the first",
+        audit / again,
+        unit="× as fast",
+        at_least=5,
+        details=times,
+    )
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("data", type=Path)
     parser.add_argument("out", type=Path)
-    parser.add_argument("--time", action="store_true")
     arguments, options = parser.parse_known_args()
-    command = ["debias", arguments.data, "--out", arguments.out, *options]
-    if arguments.time:
-        [repair] = seconds(1, *command)
-        audit, again = seconds(2, "audit", arguments.data, "--out", arguments.out / "audit")
-        print(f"repair {repair:.0f} s, audit {audit:.0f} s: {repair / audit:.2f} times as long")
-        print(f"repeated audit {again:.0f} s: {audit / again:.1f} times faster than the first")
-    else:
-        subprocess.run([VQA_CF, *command], check=True)
+    subprocess.run([VQA_CF, "debias", arguments.data, "--out", arguments.out, *options], check=True)
     show(arguments.out)
