@@ -36,7 +36,8 @@ def paired(first: pd.DataFrame, second: pd.DataFrame) -> dict[str, Comparison]:
     for id in both["id"][both["key"] != both["key_2"]][:1]:
         raise InputError(
             f"item {id!r} has another question, other options or another label in each run; "
-            "evaluate both models on one data set"
+            "evaluate both models on one data set. If you did, one of them may answer in its own "
+            "words and the other from the options: train both with one --backbone"
         )
     found, both["gap"] = {}, both["score_2"] - both["score"]
     for split, rows in both.groupby("split", sort=False):
