@@ -145,8 +145,9 @@ def cached_vectors(
         lacking = processes.gather([content for content in inputs if content not in found])
         missing = list(dict.fromkeys(chain(*lacking)))
         parts = [missing[start : start + batch] for start in range(0, len(missing), batch)]
-        quiet = not label or processes.rank() > 0
-        with tqdm(total=len(missing), desc=label, delay=2, mininterval=1, disable=quiet) as bar:
+        # An explicit `disable=False` would override TQDM_DISABLE.
+        quiet: dict[str, Any] = {} if label and not processes.rank() else {"disable": True}
+        with tqdm(total=len(missing), desc=label, delay=2, mininterval=1, **quiet) as bar:
             for part, vectors in zip(parts, processes.shared(computed, parts), strict=True):
                 found |= zip(part, vectors, strict=True)
                 if not processes.local_rank():
