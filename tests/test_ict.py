@@ -187,6 +187,18 @@ def test_bad_settings_are_refused(cli, made, tmp_path, monkeypatch, flags, messa
     assert result.code == 2 and message in result.err and not (tmp_path / "out").exists()
 
 
+@pytest.mark.parametrize(("choices", "backbone"), [(True, "uniter"), (False, "updn")])
+def test_counterfactuals_make_ict_the_default_for_sets_with_answers(data, made, choices, backbone):
+    def answered(item):
+        item = item.replace(answers=[item.right_choice])
+        return item if choices else item.replace(choices=None, answer=None)
+
+    painted = edited(vqa_cf.load(made / "painted/dataset.jsonl"), answered)
+    report = vqa_cf.train(edited(data, answered), ads=painted, **QUICK)
+    assert report.run["settings"]["backbone"] == backbone
+    assert any("21 have I-" in note for note in report.notes)
+
+
 def test_a_lost_counterfactual_is_refused_unless_it_is_switched_off(data):
     lost = edited(data, lambda item: item.replace(image_minus="gone.png"))
     with pytest.raises(vqa_cf.InputError, match=r"field 'image_minus': gone\.png"):

@@ -70,7 +70,7 @@ def train(
     data: Any,  # a `Dataset`, or anything that `load` takes
     out: str | Path | None = None,  # a folder for the model and its report
     *,
-    method: str | None = None,  # by default two-stage; for multiple choice, ict if it can be
+    method: str | None = None,  # by default ict with `ads`; else two-stage, or plain for options
     backbone: str | nn.Module | None = None,  # updn, san, uniter, vl-bert, or your own `Scorer`
     preset: str = "small",  # or "paper"
     loss: str | None = None,  # open-ended: "bce" or "ce"
@@ -95,6 +95,7 @@ def train(
     files, derived = (MODEL, *MODEL_FILES), open_ads(ads)
     dataset, device = prepare(data, out, (_PROGRESS, *files), seed), pick_device(device)
     own, name = (backbone, OWN) if isinstance(backbone, nn.Module) else (None, backbone)
+    method = method or ("ict" if derived else None)
     choices = picks_options(dataset.items, method, name)
     drawn = divide(dataset.items, choices)
     splits = replace(drawn, train=reduce(with_ads, derived, drawn.train))

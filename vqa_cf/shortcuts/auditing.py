@@ -139,7 +139,8 @@ class Audit:
 
 # %% ../../nbs/shortcuts/29_auditing.ipynb #c2e8badd
 def _notes(dataset: Dataset, cut: int = 0) -> list[str]:
-    where = "under the images folder" if dataset.images else "because there is no images folder"
+    unknown = "because there is no images folder (name one with --images)"
+    where = "under the images folder" if dataset.images else unknown
     counts = {
         "Items without a label, which are not scored": sum(
             i.answer is None if i.choices else i.answers is None for i in dataset
