@@ -201,6 +201,9 @@ def test_a_server_that_goes_down_stops_the_run_and_loses_nothing(serve):
     )
     with pytest.raises(InputError, match="a rerun resumes"):
         ask(server.url, count=200, concurrency=1)
+    for thread in threading.enumerate():
+        if thread.name.endswith("(worker)"):  # its last request may still be on its way
+            thread.join(timeout=10)
     assert len(server.requests) < 60
     server.answer, server.requests = lambda body: "fine", []
     assert all(answer.value for answer in ask(server.url, count=200))

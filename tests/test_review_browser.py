@@ -36,7 +36,10 @@ def quiz(tmp_path):
 
 @contextmanager
 def opened(*arguments):
-    command = [sys.executable, "-c", "from vqa_cf.apps.cli import main; main()", *arguments]
+    # A shell's background job ignores Ctrl+C, and its children inherit that.
+    heed = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
+    command = [sys.executable, "-c", f"{heed}; from vqa_cf.apps.cli import main; main()"]
+    command += arguments
     flags = [
         *("--no-sandbox", "--disable-quic", "--disable-background-networking"),
         "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
@@ -52,6 +55,10 @@ def opened(*arguments):
                 yield page, urlsplit(url)
         finally:
             server.send_signal(signal.SIGINT)
+            try:
+                server.wait(timeout=60)
+            finally:
+                server.kill()
     assert server.returncode == 0
 
 
