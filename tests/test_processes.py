@@ -14,6 +14,7 @@ import launched
 import psutil
 import pytest
 import torch
+from diskcache import Cache
 from jobs import commands, contents, make_inputs, run
 from safetensors.torch import load_file
 
@@ -119,7 +120,8 @@ def test_two_machines_with_their_own_caches(models, cli, tmp_path, command):
     assert "Report:" in said[0] and not said[1]
     assert cli(*arguments, tmp_path / "one").code == 0
     assert contents(tmp_path / "two") == contents(tmp_path / "one")
-    assert (tmp_path / "cache1/cache.db").stat().st_size > 10**6
+    with Cache(tmp_path / "cache0") as first, Cache(tmp_path / "cache1") as second:
+        assert set(first) == set(second) and len(second) > 30
 
 
 @pytest.mark.slow

@@ -47,7 +47,8 @@ def save_models(folder):
     vision = SMALL | {"image_size": 160, "patch_size": 40}
     config = transformers.SiglipConfig(text_config=SMALL | {"vocab_size": 64}, vision_config=vision)
     transformers.SiglipModel(config).save_pretrained(folder / "siglip")
-    processor = transformers.SiglipProcessor(transformers.SiglipImageProcessor(), words)
+    pictures = transformers.SiglipImageProcessor(size={"height": 160, "width": 160})
+    processor = transformers.SiglipProcessor(pictures, words)
     processor.save_pretrained(folder / "siglip")
 
     pieces = [*letters, *(f"{c}</w>" for c in letters), "<|startoftext|>", "<|endoftext|>"]

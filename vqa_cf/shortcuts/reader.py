@@ -53,11 +53,17 @@ def rotated(item: Item, turn: int) -> list[str]:
     return choices[turn:] + choices[:turn]
 
 
-def rotations(item: Item, task: str = _TASK, pictures: tuple[Path, ...] = ()) -> list[Request]:
+def rotations(
+    item: Item,
+    task: str = _TASK,
+    pictures: tuple[Path, ...] = (),
+    ending: str = "",  # an instruction after the options, which then get a heading
+) -> list[Request]:
     """A request for each rotation of an item's options."""
     requests = []
     for turn in range(len(item.choices or [])):
         lines = [f"{letters[n]}. {quoted(text)}" for n, text in enumerate(rotated(item, turn))]
+        lines = ["Choices:", *lines, ending] if ending else lines
         text = "\n".join([task, f"Question: {quoted(item.premise)}", *lines])
         requests.append(Request((("user", text),), pictures, opening="Answer:"))
     return requests
