@@ -1001,6 +1001,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                         'vqa_cf.encoders.pixels._regions': ('encoders/pixels.html#_regions', 'vqa_cf/encoders/pixels.py')},
             'vqa_cf.encoders.precision': { 'vqa_cf.encoders.precision._is_faster': ( 'encoders/precision.html#_is_faster',
                                                                                      'vqa_cf/encoders/precision.py'),
+                                           'vqa_cf.encoders.precision._sequence_first': ( 'encoders/precision.html#_sequence_first',
+                                                                                          'vqa_cf/encoders/precision.py'),
                                            'vqa_cf.encoders.precision.frozen': ( 'encoders/precision.html#frozen',
                                                                                  'vqa_cf/encoders/precision.py'),
                                            'vqa_cf.encoders.precision.mixed_precision': ( 'encoders/precision.html#mixed_precision',

@@ -63,6 +63,12 @@ def mixed_precision(device: str, on_cpu: bool = True) -> "torch.autocast":
 
 
 # %% ../../nbs/encoders/11a_precision.ipynb #35dc653e
+def _sequence_first(_: Any, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    # A key that is also the value must stay one object, to be projected in one product.
+    laid = {id(x): x.transpose(0, 1).contiguous().transpose(0, 1) for x in inputs[:3]}
+    return (*(laid[id(x)] for x in inputs[:3]), *inputs[3:])
+
+
 def frozen(model: Any, device: str, on_cpu: bool = True) -> Any:
     """A model on its device, ready to be called inside `mixed_precision(device)`."""
     import torch
@@ -70,4 +76,6 @@ def frozen(model: Any, device: str, on_cpu: bool = True) -> Any:
     for layer in model.modules():
         if isinstance(layer, torch.nn.Linear):
             layer.to(getattr(torch, precision_of(device, on_cpu)))
+        elif isinstance(layer, torch.nn.MultiheadAttention) and layer.batch_first:
+            layer.register_forward_pre_hook(_sequence_first)
     return model.to(pick_device(device)).eval()
