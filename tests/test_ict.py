@@ -144,6 +144,19 @@ def test_a_nan_in_a_loss_names_its_item(data):
         vqa_cf.train(odd, backbone=Fragile(172, 1), **QUICK)
 
 
+def test_a_run_that_diverges_late_says_how_to_start_again(data, tmp_path):
+    progress = tmp_path / "progress.safetensors"
+
+    class Late(nn.Linear):
+        def forward(self, pairs):
+            scores = super().forward(pairs.regions[:, 0])[:, 0]
+            return scores * (np.nan if progress.exists() else 1), pairs.regions[:, 0]
+
+    with pytest.raises(vqa_cf.InputError, match="in epoch 2") as error:
+        vqa_cf.train(data, tmp_path, backbone=Late(172, 1), **QUICK | {"epochs": 2})
+    assert str(error.value).endswith(f"first delete {progress}") and progress.exists()
+
+
 @pytest.mark.parametrize("method", ["ict", "lmh+ict", "two-stage+ict", "css+ict"])
 def test_open_ended_models_take_the_pictures(data, made, tmp_path, method):
     both = edited(data, lambda item: item.replace(answers=[item.right_choice]))

@@ -97,7 +97,7 @@ class Album:
             )
             raise InputError(
                 f"item {items[0].id!r}, field 'image': neither {picture_of(items[0])!r} nor the "
-                f"picture of any other item of its split is {place}"
+                f"picture of any other item chosen from its split is {place}"
             )
 
     def width(self, items: Sequence[Item]) -> int:

@@ -132,7 +132,7 @@ def _cause(learner: Trainee, train: Lessons, rows: Sequence[int], device: str) -
     with torch.backends.cudnn.flags(enabled=False):  # its GRU has no gradient in this mode
         first = next((id for id, batch in alone.items() if not learner(batch).isfinite()), None)
     where = f"at item {first!r}" if first else f"in the batch of item {next(iter(alone))!r}"
-    return f"training diverged {where}; try a smaller --lam or --delta"
+    return f"training diverged {where}; try a smaller --lam, --delta or --rate"
 
 
 def resumable(checkpoint: Path | None, identity: Mapping[str, Any]) -> list[Epoch]:
@@ -172,6 +172,8 @@ def fit(
         for n, loss in enumerate(steps.over(order, seed, done + 1)):
             if not math.isfinite(loss):
                 cause = _cause(learner, train, order[n], device)
+                if checkpoint and history:
+                    cause += f"; to change settings or data, first delete {checkpoint}"
                 raise InputError(f"the loss is not finite in epoch {done + 1}: {cause}")
             warmed = min(1, (done * batches + n + 1) / max(schedule.warm_up * batches, 1))
             adam.param_groups[0]["lr"] = schedule.rate_after(done) * warmed
