@@ -1,7 +1,8 @@
 """Each encoder, from an empty cache, against its library's plain call on the same list.
 
-Models are loaded and warmed up before the clock starts. A decision is what a user of the vectors
-would take from them: the option that fits best, or whether the guard passes a distractor.
+Models are loaded and warmed up before the clock starts. The two calls take turns, and each keeps
+its best time, since a shared CPU's speed drifts. A decision is what a user of the vectors would
+take from them: the option that fits best, or whether the guard passes a distractor.
 """
 
 import os
@@ -22,7 +23,7 @@ from vqa_cf.encoders.image_text import ClipEncoder, View
 from vqa_cf.encoders.precision import precision_of
 from vqa_cf.encoders.text import SentenceEncoder
 
-QUESTIONS, PHOTOS, JUDGED = 1500, 24, 300
+QUESTIONS, PHOTOS, JUDGED, TURNS = 1500, 24, 300, 3
 
 
 def timed(encode, inputs):
@@ -34,7 +35,10 @@ def timed(encode, inputs):
 
 
 def compared(work, precision, plain, ours, inputs, decision, scores):
-    (theirs, slow), (own, fast) = timed(plain, inputs), timed(ours, inputs)
+    turns = [(timed(plain, inputs), timed(ours, inputs)) for _ in range(TURNS)]
+    (theirs, slow), (own, fast) = (
+        min(runs, key=lambda run: run[1]) for runs in zip(*turns, strict=True)
+    )
     yield Row(
         f"Encoding {len(inputs):,} {work}, in {precision}",
         "the library's plain call",
