@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALLER := $(BIN)/pip install
 SOURCES := nbs vqa_cf tests benchmarks scripts setup.py
 
 # A torch and a torchvision that work together; the package itself does not pin them.
@@ -74,5 +75,5 @@ setup: .venv/.installed
 
 .venv/.installed: settings.ini setup.py pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install -q $(TORCH) -e ".[dev]"
+	$(INSTALLER) -q $(TORCH) -e ".[dev]"
 	touch $@
