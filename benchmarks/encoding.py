@@ -1,7 +1,7 @@
 """Each encoder, from an empty cache, against its library's plain call on the same list.
 
 Models are loaded and warmed up before the clock starts. The two calls take turns, and each keeps
-its best time, since a shared CPU's speed drifts. A decision is what a user of the vectors would
+its median time, since a shared CPU's speed drifts. A decision is what a user of the vectors would
 take from them: the option that fits best, or whether the guard passes a distractor.
 """
 
@@ -35,10 +35,9 @@ def timed(encode, inputs):
 
 
 def compared(work, precision, plain, ours, inputs, decision, scores):
-    turns = [(timed(plain, inputs), timed(ours, inputs)) for _ in range(TURNS)]
-    (theirs, slow), (own, fast) = (
-        min(runs, key=lambda run: run[1]) for runs in zip(*turns, strict=True)
-    )
+    turns = [[timed(encode, inputs) for encode in (plain, ours)] for _ in range(TURNS)]
+    slow, fast = np.median([[seconds for _, seconds in turn] for turn in turns], axis=0)
+    theirs, own = (vectors for vectors, _ in turns[0])
     yield Row(
         f"Encoding {len(inputs):,} {work}, in {precision}",
         "the library's plain call",
