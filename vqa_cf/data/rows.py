@@ -152,7 +152,9 @@ def cell_text(value: Any, place: str, column: str) -> str:
 _ROW_LISTS = ("questions", "data", "items", "examples", "annotations", "images")
 
 
-def _document_rows(document: Any, path: Path) -> tuple[Iterable[Row | InputError], dict[str, Any]]:
+def _document_rows(
+    document: Any, path: Path, bare: str | None
+) -> tuple[Iterable[Row | InputError], dict[str, Any]]:
     header: dict[str, Any] = {}
     if isinstance(document, dict):
         values = list(document.values())
@@ -167,14 +169,35 @@ def _document_rows(document: Any, path: Path) -> tuple[Iterable[Row | InputError
                     for key, fields in document.items()
                 ), header
             document = [{k: column.get(n) for k, column in document.items()} for n in values[0]]
+        elif bare and not any(isinstance(value, list) for value in values):
+            return (
+                Row(f"{path}, key {key!r}", {"id": key} | (v if type(v) is dict else {bare: v}))
+                for key, v in document.items()
+            ), header
     if not isinstance(document, list):
         raise InputError(f"{path}: expected a JSON list with one object for each row")
     return (as_row(f"{path}, entry {n}", value) for n, value in enumerate(document, 1)), header
 
 
-def open_json(path: Path, lines: bool) -> Source:
+def _holds_lines(path: Path) -> bool:
+    # No JSON document has a whole object on its first line and more after it.
+    try:
+        top = list(islice(scan_lines(path), 2))
+    except InputError:  # a long document on one line
+        return False
+    return len(top) == 2 and isinstance(top[0], Row)
+
+
+def open_json(
+    path: Path,
+    lines: bool,
+    bare: str | None = None,  # the field for an id's lone value; refused without one
+) -> Source:
     """The rows of a JSON Lines file or of a JSON document."""
-    rows, header = (scan_lines(path), {}) if lines else _document_rows(read_document(path), path)
+    lines = lines or _holds_lines(path)
+    rows, header = (
+        (scan_lines(path), {}) if lines else _document_rows(read_document(path), path, bare)
+    )
     source = Source(str(path), "json", [], rows, [path], header)
     source.first()
     top = list(islice(rest := iter(source.rows), 20))  # one row may lack a field

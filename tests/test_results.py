@@ -1,0 +1,212 @@
+"""Result files, as `--blind` reads them."""
+
+import json
+import random
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+from vqa_cf.data.files import InputError
+from vqa_cf.data.items import Item
+from vqa_cf.data.loading import load
+from vqa_cf.data.results import Results, read_results
+
+ANIMALS = ["A dog", "A cat", "A horse", "A bird"]
+
+
+def quiz(count, choices=ANIMALS, answer=1):
+    ids = range(1, count + 1)
+    return [Item(id=n, question="What is it?", choices=choices, answer=answer) for n in ids]
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, items, suffix=None):
+        path = tmp_path / f"run.{suffix or ('csv' if isinstance(content, str) else 'json')}"
+        path.write_text(content if isinstance(content, str) else json.dumps(content), "utf-8")
+        return read_results(path, items)
+
+    return read
+
+
+def rows(*predictions, **fields):
+    return [{"id": n, "prediction": p, **fields} for n, p in enumerate(predictions, 1)]
+
+
+WRITERS = {
+    "a.csv": lambda frame, path: frame.to_csv(path),
+    "a.tsv": lambda frame, path: frame.to_csv(path, sep="\t", index=False),
+    "a.xlsx": lambda frame, path: frame.to_excel(path, index=False),
+    "a.parquet": lambda frame, path: frame.to_parquet(path),
+    "a.jsonl": lambda frame, path: frame.to_json(path, orient="records", lines=True),
+    "lines.json": lambda frame, path: frame.to_json(path, orient="records", lines=True),
+    "rows.json": lambda frame, path: frame.to_json(path, orient="records"),
+    "columns.json": lambda frame, path: frame.to_json(path),
+    "numbered.json": lambda frame, path: frame.to_json(path, orient="index"),
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_every_spelling_of_the_same_picks_gives_the_same_marks(name, tmp_path):
+    rng = random.Random(name)
+    items = [i.replace(choices=rng.sample(ANIMALS, 4), answer=rng.randrange(4)) for i in quiz(30)]
+    picks = [0, 3, *(rng.randrange(4) for _ in items[2:])]
+    both = list(zip(items, picks, strict=True))
+    right = [item.answer == pick for item, pick in both]
+    for column, values in [
+        ("Prediction", ["ABCD"[pick] for pick in picks]),
+        ("pred", picks),
+        ("answer", [pick + 1 for pick in picks]),
+        ("response", [item.choices[pick].lower() + "." for item, pick in both]),
+        ("is_correct", right),
+        ("HIT", list(map(float, right))),
+    ]:
+        frame = pd.DataFrame({"Question_ID": [float(item.id) for item in items], column: values})
+        WRITERS[name](frame, tmp_path / name)
+        marks = dict(zip((item.id for item in items), right, strict=True))
+        assert read_results(tmp_path / name, items) == Results(name.split(".")[0], marks), column
+
+
+@pytest.mark.parametrize(
+    "reply",
+    ["b", "(b)", "B.", "B)", "B. a cat", "(B) A cat", "B: it has whiskers", "The answer is B",
+     "Answer: (B).", "The answer is B because it is clearly not a dog.", "**Answer:** B", "答案：B",
+     "The correct choice is B.", "The answer is a cat.", "cat", "B\n\nIt has whiskers.",
+     "<think>The answer is A.</think>B", "The answer is A. No, the answer is B."],
+)  # fmt: skip
+def test_replies_that_name_the_second_option(reply, read):
+    assert read(rows(reply, "A"), quiz(2)).marks == {"1": True, "2": False}
+
+
+@pytest.mark.parametrize(
+    "reply",
+    ["", None, "E", "A, B", "A or B", "(A) and (B)", "It is not a dog.", "I cannot see it.", "2",
+     "<think>The answer is A", "B. a dog", "A. A dog\nB. A cat", "A small animal"],
+)  # fmt: skip
+def test_replies_that_name_no_option(reply, read):
+    assert read(rows(reply, "A"), quiz(2)) == Results("run", {"2": False}, unread=("1",))
+
+
+def test_options_that_are_numbers_or_letters_are_read_by_the_whole_file(read):
+    numbers = quiz(3, ["2", "1", "30", "0"], answer=0)
+    assert read(rows(2, 30, "30.0"), numbers).marks == {"1": True, "2": False, "3": False}
+    assert read(rows("A", "B", "2"), numbers).marks == {"1": True, "2": False, "3": True}
+    with pytest.raises(InputError, match=r"entry \d, field 'prediction': cannot tell.*from_0"):
+        read(rows(2, 1, 0), numbers)
+    assert read("id,prediction_from_0\n1,2\n2,0\n", numbers).marks == {"1": False, "2": True}
+
+    letters = quiz(3, ["C", "A", "B"], answer=0)
+    with pytest.raises(InputError, match="letter or an option's text"):
+        read(rows("A", "C"), letters)
+    assert read("id,prediction_text\n1,A\n2,C\n", letters).marks == {"1": False, "2": True}
+    assert read("id,prediction_letter\n1,A\n2,C\n", letters).marks == {"1": True, "2": False}
+    mixed = [*letters[:1], *quiz(3)[1:]]
+    assert read(rows("A", "B", "B"), mixed).marks["1"]
+    assert not read(rows("A", "a cat", "a cat"), mixed).marks["1"]
+
+
+def test_lone_values_under_ids(read):
+    assert read({"1": "B", "2": "a dog"}, quiz(2)).marks == {"1": True, "2": False}
+    assert read({"1": False, "2": True}, quiz(2)).marks == {"1": False, "2": True}
+    marks = read({n: n % 2 for n in range(1, 31)}, quiz(30, answer=0)).marks
+    assert marks == {str(n): n % 2 == 1 for n in range(1, 31)}
+    for values, choices in (([0, 1], ["yes", "no"]), ([True, False], ["True", "False"])):
+        with pytest.raises(InputError, match="a mark or a prediction"):
+            read({n: values[n % 2] for n in range(1, 31)}, quiz(30, choices))
+
+
+def test_a_mark_wins_unless_the_column_holds_something_else(read, caplog):
+    assert read("id,pred,hit\n1,B,0\n2,B,\n", quiz(2)).marks == {"1": False, "2": True}
+    assert "the mark contradicts the field 'pred'" in caplog.text
+    assert read(rows("A", "B", score=0.93), quiz(2)).marks == {"1": False, "2": True}
+    assert read(rows("A", "B", correct="B"), quiz(2)).marks == {"1": False, "2": True}
+    assert not any(read(rows(*"A" * 20, correct=1), quiz(20, ["yes", "no"])).marks.values())
+
+
+def test_open_ended_and_unlabelled_items(read):
+    references = [["Yes"], ["1.5"], ["red"] * 8 + ["pink"] * 2, ["2"], ["cat"], None]
+    items = [Item(id=n, question="?", answers=a) for n, a in enumerate(references, 1)]
+    items += quiz(8, answer=None)[6:]
+    found = read([*rows("yes.", 15, "pink", "Two", "", "x", "A"), {"id": 8, "hit": 1}], items)
+    marks = {"1": True, "2": False, "3": False, "4": True, "8": True}
+    assert found == Results("run", marks, unread=("5",))
+
+
+def test_a_row_that_carries_its_options_is_graded_in_its_own_order(read):
+    table = "id,A,B,C,D,pred\n1,A cat,A dog,A horse,A bird,A\n2,A fox,A cat,A horse,A bird,B\n"
+    assert read(table, quiz(2)) == Results("run", {"1": True}, changed=("2",))
+    lettered = [f"({letter}) {text}" for letter, text in zip("ABCD", ANIMALS[::-1], strict=True)]
+    assert read(rows("C", "B", options=lettered), quiz(2)).marks == {"1": True, "2": False}
+    assert read(rows("B", choices=ANIMALS[:3], hit=1), quiz(1)).changed == ("1",)
+
+
+@pytest.mark.parametrize(
+    ("question", "counts"),
+    [("what is it", True), ("Hint: guess.\nQuestion: What is it?\nA. A dog", True),
+     ("What is it made of?", False), ("Who is it?", False)],
+)  # fmt: skip
+def test_a_row_that_carries_its_question(question, counts, read):
+    assert read(rows("B", question=question), quiz(1)).changed == (() if counts else ("1",))
+
+
+def test_a_file_from_before_the_repair_is_told_from_one_made_after_it(read):
+    kept, rewritten, reworded, moved = quiz(4)
+    items = [
+        kept,
+        rewritten.replace(choices=["A fox", "A cat"], original_distractors=rewritten.distractors),
+        reworded.replace(question="What animal is it?", original_question="What is it?"),
+        moved.replace(choices=["A cat", "A dog", *ANIMALS[2:]], answer=0, original_answer=1),
+    ]
+    assert read(rows(*"BBBB"), items).marks == {"1": True, "2": True, "3": True, "4": False}
+    old = {"marks": {"1": True, "4": True}, "changed": ("2", "3")}
+    assert read(rows(*"BBBBB"), items) == Results("run", **old, unknown=1)
+    assert read(rows("cat", "horse", "cat", "cat"), items) == Results("run", **old)
+    assert read(rows("B", "C. a horse", "B", "B"), items) == Results("run", **old)
+    assert read(rows(*"BBBB", question="What is it?"), items) == Results("run", **old)
+
+
+def test_ids_keep_their_identity_through_a_spreadsheet(read):
+    items = [quiz(1)[0].replace(id=id) for id in ("007", "1.10", "1.1", "12")]
+    found = read("id,pred\n7,B\n1.10,A\n12.0,B\n12,b\n", items)
+    assert found == Results("run", {"007": True, "1.10": False, "12": True})
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        ("name,pred\n1,B\n", "no column of ids; its columns are 'name', 'pred'"),
+        ("id,answer,gpt\n1,B,A\n", "no column of predictions or marks.*'answer', 'gpt'"),
+        ("id,pred\nx,B\n", "line 2, field 'id': no id in this file is in the data set"),
+        ("index,qid,pred\n0,x,B\n1,y,B\n", "field 'qid': no id"),
+        ("id,pred\n1,B\n,B\n", "line 3, field 'id': missing"),
+        (
+            "id,pred\n1,B\n1,A\n",
+            "line 3, field 'pred': id '1' is wrong here, but right at .*line 2",
+        ),
+        ("id,pred\n1,dunno\n2,\n", "line 2, field 'pred': no result in this file can be read"),
+        ("id,score\n1,1\n2,0.4\n", "line 3, field 'score': expected a mark"),
+        ("id,pred\n1,1\n2,3\n", "an index from 0 or an index from 1"),
+        ("id,pred\n", "it has no results"),
+    ],
+)
+def test_a_bad_file_is_refused_with_its_place(table, message, read):
+    with pytest.raises(InputError, match=f"run.csv.*{message}"):
+        read(table, quiz(2))
+
+
+def test_reading_results_needs_no_torch():
+    code = "import sys, vqa_cf.data.results; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_mathvista_as_published(public_data):
+    items = load(public_data / "mathvista" / "testmini.json").items
+    scores = []
+    for path in sorted((public_data / "mathvista" / "blind").glob("*.json")):
+        found = read_results(path, items)
+        assert (len(found.marks) + len(found.unread), found.changed) == (1000, ())
+        marks = [found.marks.get(item.id, False) for item in items if item.choices]
+        scores.append(round(100 * sum(marks) / len(marks), 1))
+    assert scores == [40.6, 45.7, 44.4, 40.6]
