@@ -74,7 +74,8 @@ def test_every_spelling_of_the_same_picks_gives_the_same_marks(name, tmp_path):
     ["b", "(b)", "B.", "B)", "B. a cat", "(B) A cat", "B: it has whiskers", "The answer is B",
      "Answer: (B).", "The answer is B because it is clearly not a dog.", "**Answer:** B", "答案：B",
      "The correct choice is B.", "The answer is a cat.", "cat", "B\n\nIt has whiskers.",
-     "<think>The answer is A.</think>B", "The answer is A. No, the answer is B."],
+     "<think>The answer is A.</think>B", "The answer is A. No, the answer is B.",
+     "The answer is B.\n\nQuestion: Which one barks?\nThe answer is A."],
 )  # fmt: skip
 def test_replies_that_name_the_second_option(reply, read):
     assert read(rows(reply, "A"), quiz(2)).marks == {"1": True, "2": False}
@@ -91,7 +92,7 @@ def test_replies_that_name_no_option(reply, read):
 
 def test_options_that_are_numbers_or_letters_are_read_by_the_whole_file(read):
     numbers = quiz(3, ["2", "1", "30", "0"], answer=0)
-    assert read(rows(2, 30, "30.0"), numbers).marks == {"1": True, "2": False, "3": False}
+    assert read(rows("２", 30, "3.0E+01"), numbers).marks == {"1": True, "2": False, "3": False}
     assert read(rows("A", "B", "2"), numbers).marks == {"1": True, "2": False, "3": True}
     with pytest.raises(InputError, match=r"entry \d, field 'prediction': cannot tell.*from_0"):
         read(rows(2, 1, 0), numbers)
@@ -105,6 +106,9 @@ def test_options_that_are_numbers_or_letters_are_read_by_the_whole_file(read):
     mixed = [*letters[:1], *quiz(3)[1:]]
     assert read(rows("A", "B", "B"), mixed).marks["1"]
     assert not read(rows("A", "a cat", "a cat"), mixed).marks["1"]
+    mixed[0] = mixed[0].replace(choices=["(c)", "(a)", "(b)"])
+    assert read(rows("The answer is (A).", "B", "B"), mixed).marks["1"]
+    assert not read(rows("(a)", "a cat", "a cat"), mixed).marks["1"]
 
 
 def test_lone_values_under_ids(read):
@@ -122,6 +126,7 @@ def test_a_mark_wins_unless_the_column_holds_something_else(read, caplog):
     assert "the mark contradicts the field 'pred'" in caplog.text
     assert read(rows("A", "B", score=0.93), quiz(2)).marks == {"1": False, "2": True}
     assert read(rows("A", "B", correct="B"), quiz(2)).marks == {"1": False, "2": True}
+    assert sum(read(rows(*"ABCD" * 5, is_correct=True), quiz(20)).marks.values()) == 5
     assert not any(read(rows(*"A" * 20, correct=1), quiz(20, ["yes", "no"])).marks.values())
 
 
@@ -169,7 +174,7 @@ def test_a_file_from_before_the_repair_is_told_from_one_made_after_it(read):
 
 def test_ids_keep_their_identity_through_a_spreadsheet(read):
     items = [quiz(1)[0].replace(id=id) for id in ("007", "1.10", "1.1", "12")]
-    found = read("id,pred\n7,B\n1.10,A\n12.0,B\n12,b\n", items)
+    found = read("id,pred\n7,B\n1.10,A\n12.0,B\n12,b\nTotal,2\n", items)
     assert found == Results("run", {"007": True, "1.10": False, "12": True})
 
 
@@ -188,6 +193,7 @@ def test_ids_keep_their_identity_through_a_spreadsheet(read):
         ("id,pred\n1,dunno\n2,\n", "line 2, field 'pred': no result in this file can be read"),
         ("id,score\n1,1\n2,0.4\n", "line 3, field 'score': expected a mark"),
         ("id,pred\n1,1\n2,3\n", "an index from 0 or an index from 1"),
+        ("id,hit\n1,\n", "line 2, field 'hit': empty, as in every row"),
         ("id,pred\n", "it has no results"),
     ],
 )

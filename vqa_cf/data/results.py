@@ -9,7 +9,6 @@ __all__ = ["Results", "matches_references", "Statement", "statement", "read_resu
 import re
 import unicodedata
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from pathlib import Path
@@ -38,7 +37,9 @@ class Results:
 
 
 # %% ../../nbs/data/07e_results.ipynb #60dd559c
-_NUMBER = re.compile(r"[-+]?(?:(?:[0-9]{1,3}(?:,[0-9]{3})+|[0-9]+)(?:\.[0-9]*)?|\.[0-9]+)")
+_NUMBER = re.compile(
+    r"[-+]?(?:(?:[0-9]{1,3}(?:,[0-9]{3})+|[0-9]+)(?:\.[0-9]*)?|\.[0-9]+)(?:e[-+][0-9]{1,2})?"
+)
 _COUNTS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
 _COUNT = re.compile(rf"\b(?:{'|'.join(_COUNTS)})\b")
 
@@ -74,6 +75,7 @@ _LETTERED = re.compile(
     r"(?i:(?:option|choice) )?(?:[(\[]([A-Za-z])[)\]][.:]?|([A-Za-z])(?:\)|[.:](?=\s|$)|$)"
     r"|([A-Z])(?:\.|(?=\s*\n|,? (?:because|since|as)\b| [-–(])))[ \t]*(.*)"
 )
+_LONE_LETTER = re.compile(r"\s*\(?[A-Za-z]\)?\.?\s*")
 _ANOTHER = re.compile(r"(?:^|\b(?:or|and) |[,/] ?)\(?[A-Z](?:[.)]|$)", re.M)
 
 
@@ -88,8 +90,10 @@ def statement(reply: str, options: Sequence[str | None] = ()) -> Statement:
     """What a reply states; `options` keeps "J. Smith" from being taken for the letter J."""
     texts = {_tidy(option).rstrip(".") for option in options if option}
     if _tidy(reply).rstrip(".") not in texts:
-        reply = _LEAD.split(_THINKING.sub("", reply).replace("**", ""))[-1]
-    reply = reply.strip()
+        reply = _THINKING.sub("", reply).replace("**", "").strip()
+        # After worked examples, a model may go on to ask and answer questions of its own.
+        reply = _LEAD.split(reply.partition("\nQuestion:")[0])[-1]
+    reply = reply.strip().removesuffix(".") if _LONE_LETTER.fullmatch(reply) else reply.strip()
     if not options or _tidy(reply).rstrip(".") in texts or not (found := _LETTERED.match(reply)):
         return Statement(reply)
     if _tidy(found[4]).rstrip(".") not in texts and _ANOTHER.search(reply[found.start(4) :]):
@@ -121,6 +125,7 @@ _PREDICTIONS = (
     *("parsed_pred", "model_answer", "model_prediction", "extraction", "extracted_answer", "pick"),
     *("guess", "choice", "response", "model_response", "reply", "output", "model_output"),
 )
+_SUMMARIES = ("total", "sum", "mean", "average", "overall", "accuracy")  # in place of an id
 _BARE = "result"  # stands for the lone value under an id
 _TRUTH = dict.fromkeys(("true", "1", "yes", "correct", "right"), True) | dict.fromkeys(
     ("false", "0", "no", "incorrect", "wrong"), False
@@ -136,8 +141,10 @@ def _present(source: Source, names: Sequence[str]) -> list[str]:
     return [column for name in names if (column := source.column(name))]
 
 
-def _join(source: Source, rows: list[Row], items: Sequence[Item]) -> list[tuple[Row, Item]]:
-    """The rows that are about these items, each with its item."""
+def _join(
+    source: Source, rows: list[Row], items: Sequence[Item]
+) -> tuple[list[tuple[Row, Item]], int]:
+    """The rows that are about these items, each with its item, and the number of other items."""
     if not (columns := _present(source, _IDS)):
         raise InputError(
             f"{source.name}: no column of ids; {describe_columns(source.columns)}. Call it 'id'"
@@ -156,7 +163,9 @@ def _join(source: Source, rows: list[Row], items: Sequence[Item]) -> list[tuple[
         if any(found):
             if "" in ids:
                 raise InputError(f"{rows[ids.index('')].place}, field {column!r}: missing")
-            return [(row, item) for row, item in zip(rows, found, strict=True) if item]
+            others = (id for id, item in zip(ids, found, strict=True) if item is None)
+            unknown = sum(column_key(id) not in _SUMMARIES for id in others)
+            return [(row, item) for row, item in zip(rows, found, strict=True) if item], unknown
     raise InputError(
         f"{rows[0].place}, field {columns[0]!r}: no id in this file is in the data set; this one "
         f"is {_cell(rows[0], columns[0])!r:.40}, and the data set's first is "
@@ -202,6 +211,8 @@ def _result_columns(source: Source, pairs: list[tuple[Row, Item]]) -> tuple[str 
             continue
         elif cells:
             return column, prediction
+        elif not prediction:
+            doubts.append(f"{pairs[0][0].place}, field {column!r}: empty, as in every row")
     if prediction:
         if doubts:
             warn(f"{doubts[0]}, so the predictions are graded instead")
@@ -324,7 +335,7 @@ def _reading(entries: list[_Entry], column: str) -> str:
         for entry in entries
         if entry.options and entry.said.label and entry.mark is None and not entry.said.beside
     ]
-    numbers = sum(bool(_NUMBER.fullmatch(row.label)) for row in rows)
+    numbers = sum(bool(_NUMBER.fullmatch(_tidy(row.label))) for row in rows)
     clash = any(len({position(r, "letter"), position(r, "text")} - {None}) > 1 for r in rows)
     if not clash and numbers <= len(rows) / 2:
         return "letter" if any(position(row, "letter") is not None for row in rows) else "text"
@@ -346,14 +357,14 @@ def _by_text(text: str, options: Sequence[str | None]) -> int | None:
 def _pick(said: Statement, options: Sequence[str | None], reading: str) -> int | None:
     """The position of the option that a statement names, if it names one."""
     row = Labelled("", said.label, options)
-    if reading.isdigit() and _NUMBER.fullmatch(said.label):
+    if reading.isdigit() and _NUMBER.fullmatch(_tidy(said.label)):
         return position(row, reading)
     by_letter = position(row, "letter")
     if said.beside:
         by_text = _by_text(said.beside, options)
         agree = by_letter is None or by_text is None or options[by_letter] == options[by_text]
         return by_letter if agree else None
-    if reading == "text" and any(len(o) == 1 and o.isalpha() for o in options if o):
+    if reading == "text" and any(_LONE_LETTER.fullmatch(option or "") for option in options):
         by_letter = None
     return _by_text(said.label, options) if by_letter is None else by_letter
 
@@ -394,7 +405,7 @@ def _entries(path: Path, items: Sequence[Item]) -> tuple[list[_Entry], str, int]
         raise InputError(f"{path}: it has no results")
     if source.kind == "json":  # later rows can bring new columns
         source.columns = list(dict.fromkeys(column for row in rows for column in row.fields))
-    pairs = _join(source, rows, items)
+    pairs, unknown = _join(source, rows, items)
     mark, prediction = _result_columns(source, pairs)
     roles = find_columns(source.columns, {}, source.name)
     entries = [
@@ -408,24 +419,36 @@ def _entries(path: Path, items: Sequence[Item]) -> tuple[list[_Entry], str, int]
         )
         for row, item in pairs
     ]
-    return entries, prediction or mark or "", len(rows) - len(pairs)
+    return entries, prediction or mark or "", unknown
 
 
-def _check_marks(entries: list[_Entry], column: str, before: bool) -> None:
-    marked = [entry for entry in entries if entry.mark is not None and entry.options]
-    unmarked = [replace(entry, mark=None) for entry in marked]
-    with suppress(InputError):  # predictions that cannot be read contradict nothing
+def _with_checked_marks(entries: list[_Entry], column: str, before: bool) -> list[_Entry]:
+    if not (marks := [entry.mark for entry in entries if entry.mark is not None]):
+        return entries
+    unmarked = [replace(entry, mark=None) for entry in entries]
+    try:
         reading = _reading(unmarked, column)
-        graded = [
-            (entry.place, entry.mark == (outcome == "right"))
-            for entry, bare in zip(marked, unmarked, strict=True)
-            if (outcome := _outcome(bare, reading, before)) in ("right", "wrong")
-        ]
-        if len(against := [place for place, agrees in graded if not agrees]) > len(graded) / 5:
-            warn(
-                f"{against[0]}: the mark contradicts the field {column!r}, as in {len(against):,} "
-                f"of {len(graded):,} rows. The marks are used; remove them to grade that field"
-            )
+    except InputError:  # predictions that cannot be read contradict nothing
+        return entries
+    graded = [
+        (entry.place, entry.mark == (outcome == "right"))
+        for entry, bare in zip(entries, unmarked, strict=True)
+        if entry.mark is not None and entry.options
+        if (outcome := _outcome(bare, reading, before)) in ("right", "wrong")
+    ]
+    if len(against := [place for place, agrees in graded if not agrees]) <= len(graded) / 5:
+        return entries
+    constant = len(marks) >= 20 and len(set(marks)) == 1
+    warn(
+        f"{against[0]}: the mark contradicts the field {column!r}, as in {len(against):,} of "
+        f"{len(graded):,} rows. "
+        + (
+            "All marks are the same, so that field is graded instead"
+            if constant
+            else "The marks are used; remove them to grade that field"
+        )
+    )
+    return unmarked if constant else entries
 
 
 def read_results(path: str | Path, items: Sequence[Item]) -> Results:
@@ -435,6 +458,8 @@ def read_results(path: str | Path, items: Sequence[Item]) -> Results:
     before = unknown > 0 or any(
         entry.has_former_question() or entry.names_a_dropped_option(reading) for entry in entries
     )
+    if (checked := _with_checked_marks(entries, column, before)) is not entries:
+        entries, reading = checked, _reading(checked, column)
     outcomes: dict[str, str] = {}
     for entry in entries:
         id, outcome = entry.item.id, _outcome(entry, reading, before)
@@ -449,7 +474,6 @@ def read_results(path: str | Path, items: Sequence[Item]) -> Results:
             f"{entries[0].place}, field {column!r}: no result in this file can be read; expected "
             f"an option's letter, index or text, and got {entries[0].reply!r:.40}"
         )
-    _check_marks(entries, column, before)
     return Results(
         Path(path).stem,
         {id: said == "right" for id, said in outcomes.items() if said in ("right", "wrong")},
