@@ -25,6 +25,7 @@ from sklearn.model_selection import GroupKFold
 
 from ..data.items import Item
 from ..data.wording import answer_key
+from .copies import find_copies
 from .options import Ints, Options
 
 # %% ../../nbs/shortcuts/21_groups.ipynb #48e509cf
@@ -73,9 +74,14 @@ def _join(count: int, firm: _Links, loose: _Links, largest: float) -> tuple[Ints
     return np.unique([sets[index] for index in range(count)], return_inverse=True)[1], cut
 
 
+def _photos(items: Sequence[Item]) -> _Links:
+    copies = [same.indices for same in find_copies(items)]
+    return copies + _sharing(item.image_names for item in items)
+
+
 def photo_groups(items: Sequence[Item]) -> Ints:
     """A number for each item, the same for items that share a picture."""
-    return _join(len(items), _sharing(item.image_names for item in items), [], math.inf)[0]
+    return _join(len(items), _photos(items), [], math.inf)[0]
 
 
 @dataclass(frozen=True)
@@ -91,7 +97,8 @@ class Groups:
 
 def find_groups(options: Options) -> Groups:
     """Group items by their `group` field, their pictures and their recycled answers."""
-    count, by_photo = len(options), photo_groups(options.items)
+    count, photos = len(options), _photos(options.items)
+    by_photo = _join(count, photos, [], math.inf)[0]
     declared = _sharing([item.group] if item.group else [] for item in options.items)
     loners = [index for index, item in enumerate(options.items) if not item.group]
     among = Options(options.items[index] for index in loners) if declared else options
@@ -100,7 +107,6 @@ def find_groups(options: Options) -> Groups:
         recycled = [[loners[index] for index in link] for link in recycled]
     if not declared and not recycled:
         return Groups(by_photo, by_photo, False, 0)
-    photos = _sharing(item.image_names for item in options.items)
     firm, loose = (declared, photos + recycled) if declared else (photos, recycled)
     labels, cut = _join(count, firm, loose, math.inf)
     if np.bincount(labels).max() > count / FOLDS:
