@@ -18,6 +18,7 @@ __all__ = [
     "probe_findings",
     "merge_label_findings",
     "Verdict",
+    "too_wide",
     "blind_verdict",
     "verdict",
     "joint_verdict",
@@ -209,9 +210,16 @@ _LEAK = "So far below chance is a leak, not a success: a model can learn to do t
 class Verdict:
     """The audit in two or three sentences."""
 
-    status: Literal["shortcuts", "leak", "clear", "unmeasured"]
+    status: Literal["shortcuts", "leak", "inconclusive", "clear", "unmeasured"]
     headline: str
     detail: str
+    basis: Literal["certified", "readers", "probes"] = "probes"  # what "clear" rests on
+
+
+def too_wide(result: Estimate) -> bool:
+    """Whether an interval leaves room for a shortcut that would matter."""
+    reach = max(result.high - result.chance, result.chance - result.low)
+    return result.high - result.low > 20 or reach > 15
 
 
 def blind_verdict(
@@ -236,6 +244,9 @@ def blind_verdict(
     if findings:
         return Verdict("shortcuts", headline, detail + "This data set has shortcuts.")
     figure, bounds = sees.removeprefix("the "), f"{probe.low:.0f}% to {probe.high:.0f}%"
+    if too_wide(probe):
+        detail += f"That is inconclusive: the {figure}-only figure could be anything from {bounds}."
+        return Verdict("inconclusive", headline, detail)
     detail += f"No shortcut stands out from luck; the {figure}-only figure could be {bounds}."
     return Verdict("clear", headline, detail)
 
@@ -258,7 +269,7 @@ def joint_verdict(
     """One verdict for a data set with one or more kinds of item."""
     if len(verdicts) == 1:
         return next(iter(verdicts.values()))
-    order = ("leak", "shortcuts", "clear", "unmeasured")
+    order = ("leak", "shortcuts", "inconclusive", "clear", "unmeasured")
     first, *rest = sorted(verdicts, key=lambda about: order.index(verdicts[about].status))
 
     def headline(about: str) -> str:
@@ -266,4 +277,6 @@ def joint_verdict(
         return f"On {about}, {text[0].lower()}{text[1:]}"
 
     detail = " ".join([verdicts[first].detail, *map(headline, rest)])
-    return Verdict(verdicts[first].status, headline(first), detail)
+    proven = all(verdict.basis == "certified" for verdict in verdicts.values())
+    basis: Literal["certified", "probes"] = "certified" if proven else "probes"
+    return Verdict(verdicts[first].status, headline(first), detail, basis)

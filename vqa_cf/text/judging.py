@@ -20,8 +20,9 @@ from ..data.wording import untag
 from ..encoders.text import TextEncoder
 from ..shortcuts.auditing import Audit
 from ..shortcuts.estimates import Estimate, Unmeasured, estimate
+from ..shortcuts.evidence import SIGHTED, weigh
 from ..shortcuts.features import embedding_features, form_features
-from ..shortcuts.findings import PROBE_ALPHA, PROBES, Result, Verdict, departure
+from ..shortcuts.findings import PROBE_ALPHA, PROBES, Result, Verdict, departure, too_wide
 from ..shortcuts.groups import FEWEST_ITEMS, FOLDS, find_groups, make_folds, too_few
 from ..shortcuts.options import Floats, Ints, Options
 from ..shortcuts.overlap import count_overlap
@@ -77,38 +78,61 @@ def judge(dataset: Dataset, text: TextEncoder, seed: int = 0) -> dict[str, Resul
 
 
 # %% ../../nbs/text/37_judging.ipynb #f34a25a8
-def repair_verdict(
-    after: Audit,
-    judged: Mapping[str, Result],
-    gave_up: bool,  # whether the repair stopped with its guides above chance
-) -> Verdict:
-    """Say plainly whether blind models now score chance."""
+_NOT_REACHED = "Chance was not reached."
+
+
+def _by_probes(after: Audit, judged: Mapping[str, Result], gave_up: bool, had_any: bool) -> Verdict:
     results = [
-        (probe, result)
+        (PROBES[probe], result)
         for probe in _BLIND
         for result in (*after.families[probe].values(), judged[probe])
-        if isinstance(result, Estimate)
     ]
-    if not results:
+    if (asked := after.open_ended) and asked.verdict.basis != "certified":
+        results.append(("only the question", asked.question_only))
+    measured = [(sees, result) for sees, result in results if isinstance(result, Estimate)]
+    if not measured:
         return Verdict(
             "unmeasured",
             "Too few items are left to check whether blind models score chance.",
             f"That takes at least {FEWEST_ITEMS} items, in {FOLDS} unrelated groups.",
         )
-    alpha = PROBE_ALPHA / len(results)
-    probe, worst = max(
-        results, key=lambda r: (abs(departure(r[1], alpha)), r[1].accuracy - r[1].chance)
+    alpha = PROBE_ALPHA / len(measured)
+    sees, worst = max(
+        measured, key=lambda r: (abs(departure(r[1], alpha)), r[1].accuracy - r[1].chance)
     )
     scores = (
-        f"model that sees {PROBES[probe]} scores {worst.accuracy:.0f}% "
+        f"probe that sees {sees} scores {worst.accuracy:.0f}% "
         f"({worst.low:.0f}% to {worst.high:.0f}%); chance is {worst.chance:.0f}%."
     )
     if departure(worst, alpha) < 0:
         leak = f"A {scores} So far below chance is a leak: a model can learn to do the opposite."
-        return Verdict("leak", "Chance was not reached.", leak)
+        return Verdict("leak", _NOT_REACHED, leak)
     if departure(worst, alpha) > 0:
-        return Verdict("shortcuts", "Chance was not reached.", f"A {scores}")
+        return Verdict("shortcuts", _NOT_REACHED, f"A {scores}")
     if gave_up:
-        detail = f"The repair stopped with its own probes above chance. The best blind {scores}"
-        return Verdict("shortcuts", "Chance was not reached.", detail)
-    return Verdict("clear", "Blind models now score chance.", f"The best {scores}")
+        detail = f"The repair stopped with its own probes above chance. The best {scores}"
+        return Verdict("shortcuts", _NOT_REACHED, detail)
+    if too_wide(worst):
+        return Verdict("inconclusive", "The result is inconclusive.", f"The best {scores}")
+    headline = "now score chance" if had_any else "score chance, as they did before"
+    return Verdict("clear", f"Our blind probes {headline}.", f"The best {scores}")
+
+
+def repair_verdict(
+    before: Audit,
+    after: Audit,
+    judged: Mapping[str, Result],  # of the repaired set
+    gave_up: bool,  # whether the repair stopped with its guides above chance
+) -> Verdict:
+    """Say plainly what is known of blind models on the repaired set."""
+    if after.evidence.certified == after.evidence.items:
+        return after.verdict
+    blind = [f for f in before.findings if f.name not in (*SIGHTED, "common_sense")]
+    verdict = weigh(_by_probes(after, judged, gave_up, bool(blind)), after.evidence)
+    if verdict.status in ("shortcuts", "leak") or not after.findings:
+        return verdict
+    left = after.findings[0]
+    is_new = left.name not in [finding.name for finding in before.findings]
+    headline = "The repaired set has a new shortcut." if is_new else "A shortcut remains."
+    detail = f"{left.evidence} {verdict.headline} {verdict.detail}"
+    return Verdict("leak" if left.name == "leak" else "shortcuts", headline, detail)

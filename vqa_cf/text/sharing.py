@@ -7,7 +7,7 @@ __all__ = ["Sharing"]
 
 # %% ../../nbs/text/33_sharing.ipynb #c671fb77
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -142,14 +142,17 @@ class Sharing:
         self._questions = embed(text, [untag(item.premise) for item in items])
         self._answers = embed(text, [untag(item.right_choice or "") for item in items])
 
-    def waves(self, among: Ints) -> Iterator[list[Ints]]:
+    def _waves(self, among: Ints, asks: Callable[[Item], Hashable]) -> Iterator[list[Ints]]:
         """Pools of items that may trade answers, a few at a time."""
         alike = defaultdict(list)
         for index in among.tolist():
             if not is_fixed(item := self._items[index]):
-                alike[item.split, len(item.choices or []), item.question_type].append(index)
+                k = len(item.choices or [])
+                alike[k, item.split, item.question_type, asks(item)].append(index)
         wave: list[Ints] = []
-        for members in alike.values():
+        for (k, *_), members in alike.items():
+            if len(set(self.guard.keys[members].tolist())) < k:
+                continue
             for pool in _halves(np.array(members), self._questions):
                 if sum(map(len, wave)) + len(pool) > _WAVE:
                     yield wave
@@ -167,10 +170,15 @@ class Sharing:
         costs = self.costs(pool)
         return _Search(pool, len(self._items[pool[0]].choices or []), np.maximum(costs, costs.T))
 
-    def find(self, rng: np.random.Generator) -> list[list[int]]:
+    def find(
+        self,
+        rng: np.random.Generator,
+        among: Ints | None = None,  # by default, all items
+        asks: Callable[[Item], Hashable] = lambda _: None,  # must be equal within a set
+    ) -> list[list[int]]:
         """Sets of k items with k options each, whose answers exclude each other."""
         found = []
-        for wave in self.waves(np.arange(len(self._items))):
+        for wave in self._waves(np.arange(len(self._items)) if among is None else among, asks):
             searches = [self._search(rng.permutation(pool)) for pool in wave]
             total = sum(search.waiting for search in searches)
             with tqdm(total=total, desc="Forming sets", delay=2) as bar:
