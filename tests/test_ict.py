@@ -82,7 +82,7 @@ def test_each_part_changes_the_loss_and_none_is_plain_training(data, ads):
     losses += [loss(method=name) for name in ("mask-answers", "mask-questions", "question-only")]
     losses += [loss(ads=ads, villa=True), loss(ads=ads, backbone="vl-bert")]
     assert len(set(losses)) == len(losses)
-    assert loss(method="plain") == losses[6]
+    assert loss(method="plain") == pytest.approx(losses[6], rel=1e-6)
 
 
 def test_the_output_of_inpaint_needs_no_other_folder(made, tmp_path):

@@ -101,7 +101,8 @@ def test_stage_one_is_plain_training_and_seeds_differ(planted):
     state = torch.get_rng_state()
     plain = vqa_cf.train(planted, method="plain", **QUICK).history
     staged = vqa_cf.train(planted, start=2, **QUICK).history
-    assert plain[0] == staged[0] and plain[1].loss != staged[1].loss
+    assert plain[0].loss == pytest.approx(staged[0].loss, rel=1e-6)
+    assert plain[0].val == staged[0].val and abs(plain[1].loss - staged[1].loss) > 1e-3
     assert vqa_cf.train(planted, method="plain", seed=1, **QUICK).history != plain
     assert torch.equal(state, torch.get_rng_state())
 

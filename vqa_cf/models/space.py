@@ -34,7 +34,8 @@ class Space(nn.Module):
         kept = len(self.variances)
         variances = variances[-kept:].clamp(min=1e-12)
         self.variances = (variances / variances.mean()).float()
-        self.axes = (axes[:, -kept:] / variances.mean().sqrt()).float()
+        # Laid out as a file gives them back, or some processors round their products differently.
+        self.axes = (axes[:, -kept:] / variances.mean().sqrt()).float().contiguous()
 
     def regions(self, r: Tensor) -> Tensor:
         """r′ for each row."""
