@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from .files import InputError
+from .fixed_options import without_letters
 from .rows import column_key
 
 # %% ../../nbs/data/05c_labels.ipynb #430cc3cb
@@ -44,6 +45,10 @@ def position(row: Labelled, reading: str) -> int | None:
     label, at = _loose(row.label), -1
     if reading == "text":
         alike = [n for n, option in enumerate(row.options) if option and _loose(option) == label]
+        if not alike and not re.fullmatch("[a-z]", label):  # "sofa" for the option "(A) sofa"
+            bare = without_letters([option for option in row.options if option is not None])
+            places = (n for n, option in enumerate(row.options) if option is not None)
+            alike = [n for n, option in zip(places, bare, strict=True) if _loose(option) == label]
         at = alike[0] if len(alike) == 1 else -1
     elif reading == "letter":
         if (key := column_key(label)) in row.names and not key.isdigit():

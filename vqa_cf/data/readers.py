@@ -19,12 +19,13 @@ from vqa_cf.data.benchmarks import (
     visual7w_reader,
     vlep_reader,
 )
-from .columns import LABEL_ROLES, find_columns
+from .columns import LABEL_KEYS, LABEL_ROLES, find_columns
 from .files import InputError, Row, located, warn
+from .fixed_options import without_letters
 from .items import Item
 from .native import check_row_version, native_item
 from .requirements import LaterFormat
-from .rows import Settings, Source, column_key
+from .rows import Settings, Source, column_key, is_blank
 from .tables import TableReader
 from .vcr import vcr_item
 from .vlmevalkit import vlmevalkit_reader
@@ -44,6 +45,15 @@ def _roles(source: Source) -> dict[str, str]:
     return {role: column_key(names[0]) for role, names in roles.items()}
 
 
+def _labelled_elsewhere(source: Source) -> bool:
+    if not any(column_key(c) in LABEL_KEYS - {"answer"} for c in source.columns):
+        return False
+    source.rows = list(source.rows)
+    answer = source.column("answer") or "answer"
+    given = (row.fields.get(answer) for row in source.rows if isinstance(row, Row))
+    return all(is_blank(label) or isinstance(label, str) for label in given)  # none is an index
+
+
 def _is_native(source: Source) -> bool:
     if source.kind != "json":
         return source.header.get("native") is True
@@ -53,6 +63,8 @@ def _is_native(source: Source) -> bool:
         return False
     if isinstance(answers := first.get("answers"), list) and "choices" not in first:
         return all(not isinstance(a, dict) for a in answers) and first.get("answer") is None
+    if "answer" in first and is_blank(first["answer"]) and _labelled_elsewhere(source):
+        return False
     core = roles.keys() & {"choices", "distractors", *LABEL_ROLES}
     loose = isinstance(first.get("choices"), str | dict) or isinstance(
         first.get("answer"), str | list
@@ -147,6 +159,14 @@ def recognise(source: Source, as_table: bool = False) -> str:
 
 
 # %% ../../nbs/data/06e_readers.ipynb #b94eb924
+def _unlettered(item: Item) -> Item:
+    # An item with a `source_id` is our own output, and a review or a score may rest on its text.
+    if item.choices is None or item.source_id is not None:
+        return item
+    choices = without_letters(item.choices)
+    return item if choices == item.choices else item.replace(choices=choices)
+
+
 def read_items(
     source: Source, format: str, settings: Settings, skip_bad: bool = False
 ) -> tuple[list[Item], list[str]]:  # the items, and a message for each skipped row
@@ -163,7 +183,7 @@ def read_items(
                 raise row
             if versioned:
                 check_row_version(row)
-            item = read(row)
+            item = _unlettered(read(row))
             if (first := seen.setdefault(item.id, row.place)) != row.place:
                 where, here = (p.removeprefix(f"{source.name}, ") for p in (first, row.place))
                 message = f"{row.place}: id {item.id!r} is repeated; it was first used at {where}"

@@ -151,6 +151,8 @@ class TableReader:
         self.names = [column_key(name) for name in self.options] if len(self.options) > 1 else []
         kind = next((role for role in LABEL_ROLES if role in self.roles), "")
         self.label = self.roles[kind][0] if kind else ""
+        if kind == "answer" and kind not in settings.columns:
+            self._fill_labels(rows, source.columns)
         self.reading = kind.partition("_")[2] or choose_reading(
             list(self._labelled(rows, self.label)), self.label, settings.label_base
         )
@@ -166,6 +168,24 @@ class TableReader:
                 options, label = _options(row, self.options), row.fields.get(column)
                 if any(o is not None for o in options) and not is_blank(label):
                     yield Labelled(row.place, cell_text(label, "", ""), options, self.names)
+
+    def _fill_labels(self, rows: list[Row], columns: list[str]) -> None:
+        """Take the labels from a second column, if that is filled only where ours is empty."""
+        used = {column for names in self.roles.values() for column in names}
+        for column in (c for c in columns if column_key(c) in LABEL_KEYS and c not in used):
+            filled = [row for row in rows if not is_blank(row.fields.get(column))]
+            if not filled or not all(is_blank(row.fields.get(self.label)) for row in filled):
+                continue
+            labels = list(self._labelled(filled, column))
+            if labels and all(position(row, r) is None for row in labels for r in READINGS):
+                continue  # a topic, or -1 for a hidden label
+            if all(is_blank(row.fields.get(self.label)) for row in rows):
+                for row in rows:
+                    row.fields.pop(self.label, None)
+                self.label, self.roles["answer"] = column, [column]
+            else:
+                for row in filled:
+                    row.fields[self.label] = row.fields.pop(column)
 
     def _copies(self, rows: list[Row], free: list[str]) -> set[str]:
         def positions(column: str, reading: str) -> list[int | None]:

@@ -15,7 +15,7 @@ import pandas as pd
 from scipy import sparse
 
 from ..data.items import Item
-from ..data.wording import words
+from ..data.wording import terms
 from .options import Floats, Ints
 
 
@@ -31,10 +31,10 @@ DIGITS = {"none": "0"} | {word: str(number) for number, word in enumerate(_NUMBE
 
 
 def _form(answer: str) -> str:
-    tokens = [DIGITS.get(word, word.replace(",", "")) for word in words(answer)]
-    form = " ".join([word for word in tokens if word not in ("a", "an", "the")] or tokens)
-    negative = answer.lstrip().startswith("-") and form[:1].isdigit()
-    return f"-{form}" if negative else form or answer.strip()
+    tokens = [DIGITS.get(term, term) for term in terms(answer.casefold())]
+    kept = [token for token in tokens if token not in ("a", "an", "the")]
+    # In "A+" there is no article.
+    return " ".join(kept if any(map(str.isalnum, kept)) else tokens) or answer.strip()
 
 
 def heaviest(

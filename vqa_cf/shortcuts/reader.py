@@ -4,6 +4,7 @@
 
 # %% auto #0
 __all__ = [
+    "count_rotations",
     "rotated",
     "rotations",
     "read_choice",
@@ -29,8 +30,9 @@ from scipy.special import softmax
 
 from ..data.datasets import Dataset
 from ..data.files import InputError, file_hash
+from ..data.fixed_options import is_fixed
 from ..data.items import Item
-from ..data.wording import words
+from ..data.wording import terms
 from ..encoders.cache import Vectors, cached_vectors
 from ..encoders.chat import CAPPED, Asker, Request, is_refusal, quoted
 from ..encoders.local_llm import LocalModel
@@ -47,6 +49,11 @@ _TASK = (
 )
 
 
+def count_rotations(item: Item) -> int:
+    """In how many orders an item can be asked."""
+    return 1 if is_fixed(item) else len(item.choices or [])
+
+
 def rotated(item: Item, turn: int) -> list[str]:
     """An item's options, starting from the one with this number."""
     choices = item.choices or []
@@ -61,7 +68,7 @@ def rotations(
 ) -> list[Request]:
     """A request for each rotation of an item's options."""
     requests = []
-    for turn in range(len(item.choices or [])):
+    for turn in range(count_rotations(item)):
         lines = [f"{letters[n]}. {quoted(text)}" for n, text in enumerate(rotated(item, turn))]
         lines = ["Choices:", *lines, ending] if ending else lines
         text = "\n".join([task, f"Question: {quoted(item.premise)}", *lines])
@@ -79,10 +86,15 @@ def read_choice(reply: str, choices: Sequence[str]) -> int:
     """The number of the option that a reply names."""
     named = {letters.index("".join(found).upper()) for found in _LETTER.findall(reply.strip())}
     if not named and not is_refusal(reply):
-        said, spelled = f" {' '.join(words(reply))} ", [f" {' '.join(words(c))} " for c in choices]
+        said, *spelled = (f" {' '.join(terms(text)).casefold()} " for text in (reply, *choices))
         found = [text for text in spelled if text.strip() and text in said]
         # "dark red" holds "red".
-        named = {spelled.index(a) for a in found if not any(a != b and a in b for b in found)}
+        longest = [a for a in found if not any(a != b and a in b for b in found)]
+        named = {n for n, text in enumerate(spelled) if text in longest}
+        if len({choices[n] for n in named}) == 1:  # an option that is given twice
+            named = {min(named)}
+        elif len(set(longest)) == 1:  # options that differ only in case, such as "Aa" and "aa"
+            named = {n for n in named if set(terms(choices[n])) <= set(terms(reply))}
     if len(named) != 1 or max(named) >= len(choices):
         raise ValueError(f"it must be one letter, from A to {letters[len(choices) - 1]}")
     return named.pop()
@@ -142,11 +154,12 @@ def read_blind(
     """Have an LLM answer every rotation of every item, without the pictures."""
     options = Options(readable(dataset, seed))
     requests = [request for item in options.items for request in rotations(item)]
-    shown = [rotated(i, turn) for i in options.items for turn in range(len(i.choices or []))]
+    shown = [rotated(i, turn) for i in options.items for turn in range(count_rotations(i))]
     shares, faults = letter_shares(asker, requests, shown)
     scores, credits, failures = np.full(len(options.owner), np.nan), [], Counter[str]()
+    own = slice(0, 0)  # an item's requests
     for item, start, k in zip(options.items, options.starts, options.sizes, strict=True):
-        own = slice(start, start + k)
+        own = slice(own.stop, own.stop + count_rotations(item))
         if CAPPED in faults[own]:
             continue
         failures.update(filter(None, faults[own]))
@@ -155,7 +168,7 @@ def read_blind(
         )
         credits.append(p.any(axis=1) & (p.argmax(axis=1) == item.answer))
         if p.any():
-            scores[own] = p.sum(axis=0) / p.sum()
+            scores[start : start + k] = p.sum(axis=0) / p.sum()
     result = estimate(options, scores, find_groups(options).labels)
     if np.isnan(scores).all():
         result = Unmeasured("no reply named an option" if credits else "the request cap is too low")

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = [
     "unusable",
-    "is_fixed",
+    "repeats_an_option",
     "unwritable",
     "is_closed",
     "unreviewed",
@@ -13,24 +13,22 @@ __all__ = [
     "count_rewritten",
     "recorded",
     "balance_positions",
+    "is_fixed",
 ]
 
 # %% ../../nbs/text/30a_editing.ipynb #b41ccf0b
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
+from ..data.fixed_options import is_fixed
 from ..data.items import Item
-from ..data.wording import answer_key
+from ..data.wording import answer_key, option_key
 from ..data.writing import STALE_FIELDS
 
 # %% ../../nbs/text/30a_editing.ipynb #eefd492d
-_ABOUT_OPTIONS = re.compile(
-    r"(?i:\b(all|none|both|neither|any) of (the )?(above|these|options|choices|answers)\b)"
-    r"|^\W*((?i:both|neither|either) )?[A-Z](, [A-Z])*,? (and|or|nor|&) [A-Z]\W*$"
-)
+_all_ = ["is_fixed"]
 
 
 def unusable(item: Item) -> str | None:
@@ -42,14 +40,15 @@ def unusable(item: Item) -> str | None:
     return None if item.right_choice.strip() else "its right answer is blank"
 
 
-def is_fixed(item: Item) -> bool:
-    """Whether one of the item's options speaks of the others."""
-    return any(_ABOUT_OPTIONS.search(choice) for choice in item.choices or [])
+def repeats_an_option(item: Item) -> bool:
+    """Whether two options differ only in articles, spacing, punctuation or the case of words."""
+    return len(set(map(option_key, item.choices or []))) < len(item.choices or [])
 
 
 def unwritable(item: Item) -> str | None:
     """Why an item cannot be given new distractors, if so."""
-    return unusable(item) or ("one of its options speaks of the others" if is_fixed(item) else None)
+    fixed = "one of its options speaks of the others, or they are labels in the picture"
+    return unusable(item) or (fixed if is_fixed(item) else None)
 
 
 def is_closed(items: Sequence[Item]) -> bool:
