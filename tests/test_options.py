@@ -20,6 +20,7 @@ from vqa_cf.encoders.chat import Asker, Reply
 from vqa_cf.evaluation.talkers import Talker
 from vqa_cf.shortcuts.reader import read_blind
 from vqa_cf.text.editing import balance_positions, is_fixed, repeats_an_option
+from vqa_cf.training.vocabulary import Vocabulary
 
 
 def quiz(*choices, id="1", answer=0):
@@ -183,8 +184,8 @@ def test_trivial_rewritings_are_one_answer():
 
 def test_the_case_of_a_symbol_counts_within_an_item():
     for group in entries("""
-        AA;Aa;aa | 5 mA;5 MA | Co;CO | AaBb;AABB;aabb;Aabb | AB;Ab;aB;ab | mPa;MPa | R;r | Δ;δ | XAXA;XAXa
-        [person1] waves;[person2] waves
+        AA;Aa;aa | 5 mA;5 MA | Co;CO | AaBb;AABB;aabb;Aabb | AB;Ab;aB;ab | mPa;MPa | R;r | Δ;δ
+        [person1] waves;[person2] waves | XAXA;XAXa
     """):
         assert not repeats_an_option(quiz(*group.split(";"))), group
     for group in entries("Dog;dog | DOG;dog | T-shirt;t-shirt | On TV;on tv | Да;да"):
@@ -233,3 +234,10 @@ def test_other_languages_are_named_for_each_default_model():
         assert warning(question, defaults.TEXT_MODEL) is None
     for name in (defaults.ENTAILMENT_MODEL, defaults.IMAGE_MODEL, defaults.FINETUNE_MODEL):
         assert name in warning("猫在哪里？", name)
+
+
+def test_a_model_that_learned_uncut_text_says_so(caplog):
+    Vocabulary(["", "?", "cat", "猫"], ["yes", "no"], ["(other)"])
+    assert not caplog.text
+    Vocabulary(["", "猫在哪里"], ["yes", "no"], ["(other)"])
+    assert "train it again" in caplog.text

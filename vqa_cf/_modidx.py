@@ -2433,6 +2433,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                        'vqa_cf.training.villa.nudges': ('training/villa.html#nudges', 'vqa_cf/training/villa.py')},
             'vqa_cf.training.vocabulary': { 'vqa_cf.training.vocabulary.Vocabulary': ( 'training/vocabulary.html#vocabulary',
                                                                                        'vqa_cf/training/vocabulary.py'),
+                                            'vqa_cf.training.vocabulary.Vocabulary.__post_init__': ( 'training/vocabulary.html#vocabulary.__post_init__',
+                                                                                                     'vqa_cf/training/vocabulary.py'),
                                             'vqa_cf.training.vocabulary.Vocabulary.kinds': ( 'training/vocabulary.html#vocabulary.kinds',
                                                                                              'vqa_cf/training/vocabulary.py'),
                                             'vqa_cf.training.vocabulary.learn_vocabulary': ( 'training/vocabulary.html#learn_vocabulary',

@@ -184,8 +184,9 @@ class TableReader:
                     row.fields.pop(self.label, None)
                 self.label, self.roles["answer"] = column, [column]
             else:
-                for row in filled:
-                    row.fields[self.label] = row.fields.pop(column)
+                for row in rows:
+                    if not is_blank(label := row.fields.pop(column, None)):
+                        row.fields[self.label] = label
 
     def _copies(self, rows: list[Row], free: list[str]) -> set[str]:
         def positions(column: str, reading: str) -> list[int | None]:

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ..data.files import InputError
+from ..data.files import InputError, warn
 from ..data.items import Item
 from ..data.wording import words
 from ..encoders.tokens import MAX_TOKENS
@@ -41,6 +41,10 @@ class Vocabulary:
     words: list[str]  # the first stands for any other word
     answers: list[str]
     types: list[str]  # the first stands for any other type
+
+    def __post_init__(self) -> None:
+        if any(tokens(word) != [word] for word in self.words[1:] if word.isalpha()):
+            warn("this model learned text without spaces in uncut runs; train it again to use it")
 
     def kinds(self, items: Sequence[Item]) -> list[int]:
         """The number of each item's type."""
