@@ -66,7 +66,7 @@ class Trade:
         lam: float,
     ) -> None:
         self._scores, self._guard, self._pool = scores, guard, pool
-        self._alpha, self._lam, self._keys = alpha, lam, guard.keys[pool]
+        self._alpha, self._lam = alpha, lam
         # For each round and each try, a column for every item; its own stands for none.
         self._given: list[Ints] = []
         self._tried: list[Ints] = []
@@ -77,7 +77,7 @@ class Trade:
         closest, barred = scores.similarity(rows, columns), guard.barred(*pair)
         for given in self._given:
             closest = np.maximum(closest, scores.similarity(given[rows], columns))
-            barred |= self._keys[given[rows], None] == self._keys[columns]
+            barred |= guard.alike(self._pool[given[rows]], self._pool[columns])
         for tried in self._tried:
             barred |= tried[rows, None] == columns
         w = weights(scores.relevance(rows, columns), closest, self._alpha, self._lam).astype(float)
@@ -120,6 +120,9 @@ class Trade:
             self._tried.append(everyone.copy())
             self._tried[-1][rows] = matched
             passed = self._guard.passes(self._pool[np.column_stack([rows, matched])])
+            for earlier in self._given:
+                pairs = np.column_stack([earlier[rows], matched])[passed]
+                passed[passed] = ~self._guard.same(self._pool[pairs])
             given[rows[passed]] = matched[passed]
             wanting[rows[passed]] = unused[matched[passed]] = False
         return given

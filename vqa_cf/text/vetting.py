@@ -9,7 +9,7 @@ __all__ = ["Objection", "REWORDING", "Vetted", "Vetter"]
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, combinations, compress
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from ..shortcuts.options import Floats, Options
 from ..shortcuts.overlap import count_overlap
 from ..shortcuts.style import BY_LLM
 from .editing import is_fixed, with_options
-from .guard import SAME_MEANING, Checks, Guard
+from .guard import Checks, Guard, cosines_of, mean_the_same
 from .originals import repeats_an_option
 from .prompts import Draft
 from .tags import tags_of
@@ -105,15 +105,23 @@ class Vetter:
         # Anyone may think of "red"; only a phrase shows copying.
         self._examples = {answer_key(text) for text in examples if len(words(text)) > 2}
         sample = items[:: len(items) // 500 + 1]
-        fits = np.concatenate([fit for fit, _ in self._meanings(sample)])
+        fits = np.concatenate(list(self._fits(sample)))
         self._least_fit = np.quantile(fits, 0.02) if len(fits) >= 100 else -1
 
-    def _meanings(self, items: Sequence[Item]) -> Iterator[tuple[Floats, Floats]]:
-        """For each item: its distractors' fit to the subject, and their vectors."""
+    def _fits(self, items: Sequence[Item]) -> Iterator[Floats]:
+        """For each item, its distractors' fit to the subject."""
         texts = [[i.premise, i.right_choice or "", *i.distractors] for i in items]
         vectors = self._text.encode([untag(text) for own in texts for text in own])
         for own in np.split(vectors, np.cumsum([len(own) for own in texts])[:-1]):
-            yield (own[2:] @ own[:2].T).max(axis=1), own[2:]
+            yield (own[2:] @ own[:2].T).max(axis=1)
+
+    def _synonyms(self, items: Sequence[Item]) -> list[list[tuple[str, str]]]:
+        """For each item, the pairs of its options that may mean the same."""
+        owned = [list(combinations(item.choices or [], 2)) for item in items]
+        pairs = list(chain(*owned))
+        same = mean_the_same(pairs, cosines_of(pairs, self._text), self._entailment)
+        found = set(compress(pairs, same))
+        return [[pair for pair in own if pair in found] for own in owned]
 
     def _faithful(self, items: Sequence[Item], rewordings: Sequence[str]) -> list[bool]:
         pairs = [
@@ -166,9 +174,8 @@ class Vetter:
             _conform(d.rewording, r) for d, r in zip(drafts.values(), rights, strict=True)
         ]
         faithful, vetted = self._faithful(items, rewordings), {}
-        for n, (index, (fit, vectors)) in enumerate(
-            zip(drafts, self._meanings(items), strict=True)
-        ):
+        synonyms = self._synonyms(items)
+        for n, (index, fit) in enumerate(zip(drafts, self._fits(items), strict=True)):
             item = items[n]
             objections = list(_wording(item, self._theirs, self._examples))
             for text, cleared, near in zip(item.distractors, safe[n], fit, strict=True):
@@ -176,8 +183,11 @@ class Vetter:
                     objections.append(("may be true", f"{quoted(text)} may be true as well."))
                 elif near < self._least_fit - 1e-6:
                     objections.append(("off the subject", f"{quoted(text)} is off the subject."))
-            if np.triu(vectors @ vectors.T, 1).max() > SAME_MEANING:
-                objections.append(("repeats", "Two distractors mean the same."))
+            for first, second in synonyms[n]:
+                # A distractor that restates the right answer may have been objected to already.
+                if {first, second} <= {item.right_choice, *compress(item.distractors, safe[n])}:
+                    told = f"{quoted(first)} and {quoted(second)} mean the same."
+                    objections.append(("repeats", told))
             usable = not objections
             if faithful[n]:
                 item = item.replace(answer_plus=rewordings[n])
