@@ -162,7 +162,7 @@ def test_a_file_from_before_the_repair_is_told_from_one_made_after_it(read):
         kept,
         rewritten.replace(choices=["A fox", "A cat"], original_distractors=rewritten.distractors),
         reworded.replace(question="What animal is it?", original_question="What is it?"),
-        moved.replace(choices=["A cat", "A dog", *ANIMALS[2:]], answer=0, original_answer=1),
+        moved.replace(choices=["A cat", "A dog", *ANIMALS[2:]], answer=0, original_choices=ANIMALS),
     ]
     assert read(rows(*"BBBB"), items).marks == {"1": True, "2": True, "3": True, "4": False}
     old = {"marks": {"1": True, "4": True}, "changed": ("2", "3")}

@@ -14,6 +14,7 @@ from typing import Any
 import pandas as pd
 
 from . import defaults
+from .blind import guided_by
 from .ledger import Ledger
 from .outputs import FORMAT_VERSION, hashed, staged, write_csv, write_dropped, write_json
 from .pages import as_page, render
@@ -53,10 +54,11 @@ class ReviewReport:
 
     def __str__(self) -> str:
         kept = f"Kept {len(self.dataset):,} of {self.figures['items']:,} items."
-        return "\n".join([kept, *self.remarks, f"Audited again: {self.after.verdict.headline}"])
+        lines = [kept, *self.remarks, f"Audited again: {self.after.verdict.headline}"]
+        return "\n".join([*lines, *self.after.evidence.printed(self.after.file_name)])
 
     def _repr_html_(self) -> str:
-        lines, dropped = str(self).splitlines(), self.figures["dropped"]
+        lines, dropped = str(self).splitlines()[:-3], self.figures["dropped"]
         return render("reviewed.html", {"": self.after}, run=self.run, lines=lines, dropped=dropped)
 
 
@@ -152,6 +154,8 @@ def apply_review(
     settings = {"broken": remedy, "accepted_only": accepted_only, "min_confidence": least}
     run = describe("apply-review", old, models, seed, **settings)
     run["inputs"] += hashed([ledger.journal.path])
+    if guides := guided_by(old):
+        run["guided_by"] = guides
 
     checks = Checks(None, least)
     if remedy == "regroup" and entailment_model and least and not fast and shared_sets(old):

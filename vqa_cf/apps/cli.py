@@ -56,6 +56,7 @@ def _audit(
     finetune_model: Annotated[
         str | None, typer.Option(help="Fine-tune this model instead.")
     ] = None,
+    blind: flags.Blind = None,
     llm: flags.Llm = None,
     llm_url: flags.LlmUrl = None,
     llm_concurrency: flags.LlmConcurrency = defaults.LLM_CONCURRENCY,
@@ -86,6 +87,7 @@ def _audit(
         dataset,
         out,
         llm=model,
+        blind=blind or (),
         fast=fast,
         text_model=text_model,
         image_model=flags.unless_none(image_model),
@@ -104,6 +106,20 @@ def _debias(
     strategy: Annotated[
         str, typer.Option(help=f"One of: {', '.join(defaults.STRATEGIES)}.")
     ] = defaults.STRATEGIES[0],
+    blind: flags.Blind = None,
+    choices: Annotated[
+        int | None,
+        typer.Option(help="Twins: the options of each set; open-ended items get options too."),
+    ] = None,
+    hard: Annotated[
+        bool, typer.Option("--hard", help="Twins: prefer pictures that the image model confuses.")
+    ] = False,
+    keep_untreated: Annotated[
+        bool, typer.Option("--keep-untreated", help="Keep the items the strategy cannot treat.")
+    ] = False,
+    compare: Annotated[
+        bool, typer.Option("--compare", help="Also measure what the other strategies would keep.")
+    ] = False,
     to: flags.To = None,
     fast: flags.Fast = False,
     format: flags.Format = None,
@@ -137,6 +153,9 @@ def _debias(
     ] = None,
     llm: flags.Llm = None,
     llm_url: flags.LlmUrl = None,
+    llm_role: Annotated[
+        str, typer.Option(help="writer, of new distractors, or reader, without the pictures.")
+    ] = "writer",
     llm_images: Annotated[
         bool, typer.Option("--llm-images", help="Send the pictures to --llm-url.")
     ] = False,
@@ -157,7 +176,11 @@ def _debias(
     seed: flags.Seed = 0,
     device: flags.Device = "auto",
 ) -> None:
-    """Repair a data set until blind models score chance, and audit before and after."""
+    """Remove the shortcuts of a data set, and audit it before and after."""
+    if llm_role not in ("writer", "reader"):
+        raise vqa_cf.InputError(f"unknown LLM role {llm_role!r}; choose from writer, reader")
+    if (reads := llm_role == "reader") and llm is None:
+        raise vqa_cf.InputError("--llm-role needs --llm MODEL")
     dataset = flags.load(
         data, format, images, objects, captions, annotations, columns, label_base, skip_bad
     )
@@ -175,13 +198,18 @@ def _debias(
         examples=llm_examples,
     )
     if model and dry_run:
-        typer.echo(vqa_cf.dry_run("debias", dataset, model, seed=seed))
+        typer.echo(vqa_cf.dry_run("audit" if reads else "debias", dataset, model, seed=seed))
         return
     result = vqa_cf.debias(
         dataset,
         out,
-        llm=model,
+        llm=None if reads else model,
+        blind=[*(blind or ()), *([model] if model and reads else ())],
         strategy=strategy,
+        choices=choices,
+        hard=hard,
+        keep_untreated=keep_untreated,
+        compare=compare,
         to=to,
         fast=fast,
         text_model=text_model,

@@ -7,33 +7,39 @@ __all__ = ["debias"]
 
 # %% ../../nbs/apps/84a_debias.ipynb #bb00da25
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from . import defaults
+from .blind import Blind, guided_by, open_readers
 from .llm import LLM, as_llm, connect, prompts_of
 from .outputs import hashed
 from .repair_report import RepairReport, repair_files
+from .reports import AuditReport
 from .verbs import audit_with, choose_models, describe, prepare
 from ..data.datasets import Dataset
 from ..data.files import InputError
-from ..data.items import Item
+from ..data.items import MAX_CHOICES, Item
 from ..data.writing import file_name
 from ..encoders.entailment import Entailment, NliModel
 from ..encoders.image_text import ImageTextEncoder
 from ..encoders.text import SpellingEncoder, TextEncoder
 from ..shortcuts.auditing import Audit
 from ..shortcuts.estimates import Unmeasured
+from ..shortcuts.evidence import Reader, gather_evidence
+from ..shortcuts.guessers import Models
 from ..shortcuts.rows import Remembered
 from ..text.editing import unusable
 from ..text.guard import Checks
 from ..text.judging import judge
 from ..text.matching import Matching
+from ..text.reader_filter import held_out_scores
 from ..text.refining import Refinement, Refiner
-from ..text.strategies import Repair, Unrepairable, repair
+from ..text.strategies import Extras, Repair, Unrepairable, repair
+from ..text.twins import Looks, Twinning
 
 
 # %% ../../nbs/apps/84a_debias.ipynb #c132b6d5
@@ -82,6 +88,46 @@ def _first_drafts(
     return partial(refiner.finish, asker, llm.tries)
 
 
+def _twinning(
+    strategy: str, choices: int | None, hard: bool, dataset: Dataset, models: Models
+) -> Twinning:
+    if strategy != "twins" and (hard or choices is not None):
+        raise InputError("hard and choices are settings of the twins strategy; choose it too")
+    if choices is not None and not 2 <= choices <= MAX_CHOICES:
+        raise InputError(f"choices must be from 2 to {MAX_CHOICES}; got {choices}")
+    if not hard:
+        return Twinning(choices=choices)
+    if models.image_text is None:
+        raise InputError(
+            "hard twins need the pictures and an image-text model; a fast run has no such model"
+        )
+    return Twinning(choices=choices, looks=Looks(dataset, models.image_text))
+
+
+def _audit_after(
+    old: Dataset, repaired: Repair, readers: Sequence[Reader], models: Models, seed: int
+) -> AuditReport:
+    """The second audit, with those results of the readers that still hold."""
+    asked = {item.id: (item.question, item.choices) for item in old}
+    same = {item.id for item in repaired.dataset if asked[item.id] == (item.question, item.choices)}
+    still = [
+        replace(
+            reader,
+            marks={name: mark for name, mark in reader.marks.items() if name in same},
+            held_out=reader.held_out and not repaired.by_readers,
+        )
+        for reader in readers
+    ]
+    after = audit_with(repaired.dataset, models, seed, still)
+    if not repaired.by_readers:
+        return after
+    scores = held_out_scores([reader for reader in readers if reader.held_out], old.items)
+    vouching = {score.name for score in scores if score.capable}
+    judges = [replace(reader, held_out=True) for reader in still if reader.name in vouching]
+    evidence = gather_evidence(repaired.dataset.items, after.twin_sets, judges)
+    return replace(after, evidence=replace(evidence, readers=scores + after.evidence.readers))
+
+
 _NONE_KEPT = "the strategy could keep no item, and no reply of the LLM passed"
 
 
@@ -102,13 +148,23 @@ def debias(
     regions: int = defaults.REGIONS,  # matching: the most objects to crop from a picture
     pool_size: int | None = None,  # matching: items that trade answers; None to suit the data set
     llm: str | LLM | None = None,  # to write new distractors after the strategy
+    blind: Blind | Iterable[Blind] = (),  # results of models that saw no picture, or LLMs to ask
+    choices: int | None = None,  # twins: the options of each set, for open-ended items too
+    hard: bool = False,  # twins: prefer pictures that the image-text model confuses
+    keep_untreated: bool = False,  # keep the items that the strategy cannot treat
+    compare: bool = False,  # also measure what the other strategies would keep
     seed: int = 0,
     device: str = "auto",
 ) -> RepairReport:
-    """Repair a multiple-choice data set, and audit it before and after."""
+    """Repair a data set, and audit it before and after."""
     if strategy not in defaults.STRATEGIES:
         names = ", ".join(defaults.STRATEGIES)
         raise InputError(f"unknown strategy {strategy!r}; choose from {names}")
+    if strategy == "twins" and llm is not None:
+        raise InputError(
+            "an LLM's distractors would break the twin sets; to have it answer blind, pass it as "
+            "blind (--llm-role reader)"
+        )
     # Matching's laxer default is for want of candidates, which an LLM does not lack.
     llm_confidence = defaults.MIN_CONFIDENCE if min_confidence is None else min_confidence
     if min_confidence is None:
@@ -117,7 +173,9 @@ def debias(
     matching, checks = Matching(alpha, lam, regions, pool_size), Checks(None, min_confidence)
     dataset = prepare(data, out, (*repair_files(llm is not None), file_name(to or "native")), seed)
     models = choose_models(dataset, fast, text_model, image_model, max_photos, None, device)
-    settings = vars(matching) if strategy == "matching" else {}
+    twinning = _twinning(strategy, choices, hard, dataset, models)
+    own = {"matching": vars(matching), "twins": {"choices": choices, "hard": hard}}
+    settings = own.get(strategy, {}) | ({"keep_untreated": True} if keep_untreated else {})
     run = describe(
         "debias",
         dataset,
@@ -135,14 +193,19 @@ def debias(
 
     text, finish = Remembered(models.text or SpellingEncoder()), None
     models = replace(models, text=text) if models.text else models
-    if llm is not None:  # first, so that a wrong URL or key is found before the long work
+    # First, so that a bad file, URL or key is found before the long work.
+    readers = open_readers(blind, dataset, run)
+    if llm is not None:
         seeing = models.image_text if strategy == "matching" else None
         strict = replace(checks, min_confidence=llm_confidence)
         finish = _first_drafts(as_llm(llm), dataset, text, strict, matching, seeing, run)
     # Before the repair, so that it finds the same embeddings in the cache as a later audit would.
-    before, refinement = audit_with(dataset, models, seed), None
+    before, refinement = audit_with(dataset, models, seed, readers), None
+    extras = Extras(readers, twinning, keep_untreated, compare)
     try:
-        repaired = repair(dataset, strategy, text, checks, matching, models.image_text, seed)
+        repaired = repair(
+            dataset, strategy, text, checks, matching, models.image_text, seed, extras
+        )
     except InputError as error:
         if finish is None or not isinstance(error, Unrepairable):
             raise InputError(f"{run['name']}: {error}") from None
@@ -154,9 +217,13 @@ def debias(
         if not len(repaired.dataset):
             raise InputError(f"{run['name']}: {' '.join(repaired.remarks)}")
     logging.getLogger("vqa_cf").info("Checking the result")
-    after = audit_with(repaired.dataset, models, seed)
+    after = _audit_after(dataset, repaired, readers, models, seed)
+    if guides := guided_by(dataset) + [r.key for r in readers if repaired.by_readers]:
+        run["guided_by"] = list(dict.fromkeys(guides))
     judged = {"before": judge(dataset, text, seed), "after": judge(repaired.dataset, text, seed)}
     remarks = repaired.remarks
+    if readers and not repaired.by_readers and strategy in ("auto", "filter", "aflite"):
+        remarks += ("The readers score chance on the input, so nothing was dropped for them.",)
     if repaired.rewritten:
         remarks += (_caution(checks), *_easier(before, after))
     report = RepairReport(before, after, repaired, judged, run, remarks, refinement)

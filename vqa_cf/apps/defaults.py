@@ -37,7 +37,7 @@ TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 IMAGE_MODEL = "google/siglip-base-patch16-224"
 ENTAILMENT_MODEL = "cross-encoder/nli-deberta-v3-xsmall"
 FINETUNE_MODEL = "FacebookAI/roberta-base"
-STRATEGIES = ("auto", "groups", "filter", "aflite", "matching")  # the first is the default
+STRATEGIES = ("auto", "twins", "groups", "filter", "aflite", "matching")  # the first is the default
 
 ALPHA, LAM = 0.4, 1.0  # Wang et al., A.2
 MIN_CONFIDENCE = 0.995

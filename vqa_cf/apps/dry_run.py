@@ -15,7 +15,7 @@ from .llm import LLM, as_llm, prompts_of
 from .verbs import prepare
 from ..data.files import InputError
 from ..encoders.text import SpellingEncoder
-from ..shortcuts.reader import readable, rotations
+from ..shortcuts.reader import open_request, readable, rotations
 from ..text.guard import Checks
 from ..text.matching import Matching
 from ..text.refining import Refiner
@@ -62,7 +62,9 @@ def dry_run(
     """Estimate the requests and tokens that `audit` or `debias` would need of an LLM."""
     dataset, llm = prepare(data, None, (), seed), as_llm(llm)
     if command == "audit":
-        requests, tries = [r for item in readable(dataset, seed) for r in rotations(item)], 1
+        items, tries = readable(dataset, seed), 1
+        requests = [request for item in items for request in rotations(item)]
+        requests += [open_request(item) for item in items if not item.choices]
     elif command == "debias":
         matching = Matching(defaults.ALPHA, defaults.LAM, 0, None)
         prompts, text = prompts_of(llm, seed), SpellingEncoder()

@@ -22,6 +22,7 @@ __all__ = [
     "Seed",
     "Device",
     "Llm",
+    "Blind",
     "LlmUrl",
     "LlmConcurrency",
     "LlmTimeout",
@@ -86,6 +87,12 @@ Llm = Annotated[
     str | None,
     typer.Option(
         metavar="MODEL", help="An LLM: its name at --llm-url, or a local transformers model."
+    ),
+]
+Blind = Annotated[
+    list[Path] | None,
+    typer.Option(
+        metavar="FILE", help="Per-item results of a model that saw no picture; repeat for more."
     ),
 ]
 LlmUrl = Annotated[

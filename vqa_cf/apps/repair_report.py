@@ -45,6 +45,7 @@ _STYLES = {  # a colour of the palette, a marker and its size
     "groups": (2, "s", 6),
     "matching, unguarded": (4, "^", 8),
     "matching": (4, "^", 8),
+    "twins": (3, "P", 9),
     "auto": (1, "*", 16),
 }
 
@@ -100,21 +101,39 @@ class RepairReport:
 
     @property
     def verdict(self) -> Verdict:
-        """Whether blind models now score chance."""
-        return repair_verdict(self.after, self.judged["after"], self._repair.gave_up)
+        """What is known of blind models on the repaired set."""
+        return repair_verdict(self.before, self.after, self.judged["after"], self._repair.gave_up)
+
+    def _changes(self) -> dict[str, int]:
+        old = {item.id: item for item in self.before.dataset}
+        pairs = [(old[item.id], item) for item in self.dataset]
+        lists = [(a.choices or [], b.choices or []) for a, b in pairs]
+        return {
+            "rewritten": self._repair.rewritten,
+            "moved": sum(a != b and sorted(a) == sorted(b) for a, b in lists),
+            "reworded": sum(a.question != b.question for a, b in pairs),
+        }
 
     def _kept(self) -> str:
-        kept, total, new = len(self.dataset), len(self.before.dataset), self._repair.rewritten
-        return (
-            f"Kept {kept:,} of {total:,} items ({kept / total:.0%}): {kept - new:,} with their own "
-            f"options and {new:,} with new ones."
-        )
+        kept, total = len(self.dataset), len(self.before.dataset)
+        new, moved, reworded = self._changes().values()
+        text = f"Kept {kept:,} of {total:,} items ({kept / total:.0%})"
+        if any(item.choices for item in self.dataset):
+            text += f": {kept - new:,} with their own options and {new:,} with new ones"
+        if moved:
+            why = "to match their twins" if self.run["settings"].get("strategy") == "twins" else ""
+            text += f". The options of {moved:,} changed places {why}".rstrip()
+        if reworded:
+            text += f". {reworded:,} questions took their twins' wording"
+        return f"{text}."
 
     def __str__(self) -> str:
         lines = [
             f"{self.verdict.headline} {self.verdict.detail}",
+            *self.after.evidence.printed(self.after.file_name),
             self._kept(),
             f"Before: {self.before.verdict.headline}",
+            *(f"Before: {score}." for score in self.before.evidence.readers),
             f"After: {self.after.verdict.headline}",
             *(f"- {finding.title}: {finding.evidence}" for finding in self.after.findings),
         ]
@@ -128,9 +147,10 @@ class RepairReport:
         """The repair's own figures, as plain values."""
         return {
             "verdict": asdict(self.verdict),
+            "evidence": self.after.evidence.to_dict(self.after.file_name),
             "items": len(self.before.dataset),
             "kept": len(self.dataset),
-            "rewritten": self._repair.rewritten,
+            **self._changes(),
             "dropped": dict(Counter(self.dropped.values()).most_common()),
             "judge": {
                 stage: {probe: {"accuracy": None} | asdict(r) for probe, r in results.items()}
@@ -157,7 +177,7 @@ class RepairReport:
             remarks=self.remarks,
             figures=self.to_dict(),
             labels=LABELS,
-            tradeoff=curves and data_url("svg+xml", to_svg(plot_tradeoff, curves, 3.4)),
+            tradeoff=len(curves) > 1 and data_url("svg+xml", to_svg(plot_tradeoff, curves, 3.4)),
             doubtful=[
                 card(by_id[row["id"]], new, f"“{row['option']:.80}”: {row['confidence']:.3f}")
                 for row in doubts.head(_SHOWN).to_dict("records")
@@ -169,7 +189,7 @@ class RepairReport:
                 ]
             ],
             sample=[
-                card(item, new, old=old[item.id] if old[item.id].choices != item.choices else None)
+                card(item, new, old=was if (was := old[item.id]).choices != item.choices else None)
                 for item in sample
             ],
         )

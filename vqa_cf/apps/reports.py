@@ -35,7 +35,8 @@ class AuditReport(Audit):
             for f in self.findings
             if f.evidence not in self.verdict.headline + self.verdict.detail
         ]
-        return "\n".join([self.verdict.headline, self.verdict.detail, *causes, *self.notes])
+        lines = [self.verdict.headline, self.verdict.detail, *causes]
+        return "\n".join([*lines, *self.evidence.printed(self.file_name), *self.notes])
 
     def _repr_html_(self) -> str:
         return audit_html(self, self.run)

@@ -6,15 +6,18 @@
 __all__ = ["prepare", "choose_models", "describe", "audit_with", "audit"]
 
 # %% ../../nbs/apps/84_verbs.ipynb #3483b3aa
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from .blind import Blind, ask, open_readers
 from vqa_cf.apps.defaults import (
     IMAGE_MODEL,
     MAX_PHOTOS,
     TEXT_MODEL,
 )
-from .llm import LLM, as_llm, connect
+from .llm import LLM, as_llm
 from .outputs import check_folder, describe_run
 from .reports import AUDIT_FILES, AuditReport
 from ..data.datasets import Dataset
@@ -23,9 +26,10 @@ from ..data.loading import load
 from ..encoders.image_text import ClipEncoder, ImageTextEncoder
 from ..encoders.sources import find_model, pick_device
 from ..encoders.text import SentenceEncoder, TextEncoder
-from ..shortcuts.auditing import Audit, run_audit
+from ..shortcuts.auditing import Audit, run_audit, with_readers
+from ..shortcuts.evidence import Reader
 from ..shortcuts.guessers import Models
-from ..shortcuts.reader import read_blind, with_reader
+from ..shortcuts.reader import with_reader
 from ..shortcuts.style import with_style
 
 
@@ -90,10 +94,12 @@ def _audited(dataset: Dataset, models: Models, seed: int) -> Audit:
     return with_style(run_audit(dataset, models, seed), models, seed)
 
 
-def audit_with(dataset: Dataset, models: Models, seed: int) -> AuditReport:
+def audit_with(
+    dataset: Dataset, models: Models, seed: int, readers: Sequence[Reader] = ()
+) -> AuditReport:
     """Audit with models that are already chosen."""
     run = describe("audit", dataset, models, seed)
-    return AuditReport(**vars(_audited(dataset, models, seed)), run=run)
+    return AuditReport(**vars(with_readers(_audited(dataset, models, seed), readers)), run=run)
 
 
 def audit(
@@ -106,6 +112,7 @@ def audit(
     max_photos: int = MAX_PHOTOS,  # that the image-text probe looks at; 0 for all
     finetune: str | None = None,  # a text model to fine-tune, such as "FacebookAI/roberta-base"
     llm: str | LLM | None = None,  # to answer without the pictures
+    blind: Blind | Iterable[Blind] = (),  # files of results from models that saw no picture
     seed: int = 0,
     device: str = "auto",
 ) -> AuditReport:
@@ -113,10 +120,15 @@ def audit(
     dataset = prepare(data, out, AUDIT_FILES, seed)
     models = choose_models(dataset, fast, text_model, image_model, max_photos, finetune, device)
     run = describe("audit", dataset, models, seed)
-    # First, so that a wrong URL or key is found before the long work.
-    read = None if llm is None else read_blind(dataset, connect(as_llm(llm), device, run), seed)
+    # First, so that a bad file, URL or key is found before the long work.
+    readers, read = open_readers(blind, dataset, run), None
+    if llm is not None:
+        reader, read = ask(as_llm(llm), dataset, run)
+        readers.append(replace(reader, notes=()) if read.reading else reader)
     audited = _audited(dataset, models, seed)
-    report = AuditReport(**vars(with_reader(audited, *read) if read else audited), run=run)
+    if read and read.reading:
+        audited = with_reader(audited, read.reading, read.right)
+    report = AuditReport(**vars(with_readers(audited, readers)), run=run)
     if out is not None:
         report.save(out)
     return report

@@ -274,6 +274,11 @@ def _former(item: Item, field: str, kind: type) -> Any:
     return value if type(value) is kind else None
 
 
+def _former_order(item: Item) -> list[str] | None:
+    former = list(map(str, _former(item, "choices", list) or []))
+    return former if former and sorted(former) == sorted(item.choices or []) else None
+
+
 @dataclass
 class _Entry:
     """One row of results, beside its item."""
@@ -314,14 +319,12 @@ class _Entry:
         if not before or (former := _former(item, "distractors", list)) is None:
             return False
         # With the same options in an unknown order, a mark still holds.
-        order_known = self.mark is not None or _former(item, "answer", int) is not None
+        order_known = self.mark is not None or _former_order(item) is not None
         return not (order_known and sorted(map(str, former)) == sorted(item.distractors))
 
     def shown(self, before: bool) -> list[str | None]:
-        options, now, then = list(self.options), self.item.answer, _former(self.item, "answer", int)
-        if before and not any(self.carried) and now is not None and then in range(len(options)):
-            options[now], options[then] = options[then], options[now]
-        return options
+        former = _former_order(self.item) if before and not any(self.carried) else None
+        return _unlettered(former) if former else self.options
 
 
 # %% ../../nbs/data/07e_results.ipynb #2579c1e7

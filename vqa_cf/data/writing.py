@@ -76,6 +76,7 @@ _LEAKS = STALE_FIELDS | {
     "choice_confidence",
     "answer_plus",
     "original_distractors",
+    "original_choices",
 }
 _SPELLED_OUT = ("answer_orig", "rationale_orig")
 

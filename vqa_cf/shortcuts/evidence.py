@@ -52,6 +52,7 @@ class Reader:
     notes: tuple[str, ...] = ()  # on results that do not count
     capable: bool = True  # if not, it can find a shortcut but cannot vouch that there is none
     held_out: bool = True  # False once a repair has dropped what it answers
+    key: str = ""  # tells it from other readers of the same name
 
 
 @dataclass(frozen=True)
@@ -164,6 +165,10 @@ class Evidence:
             "Tested by readers": self._on_readers(),
             "Probes only": probes,
         }
+
+    def printed(self, file: str) -> list[str]:
+        """The same as three lines."""
+        return [f"{kind}: {text}" for kind, text in self.lines(file).items()]
 
     def to_dict(self, file: str) -> dict[str, Any]:
         """The same as plain values."""

@@ -29,7 +29,7 @@ from pydantic import BaseModel, ConfigDict
 
 from ..data.items import MAX_TEXT_LENGTH, Item
 from ..data.writing import STALE_FIELDS
-from .originals import repeats_an_option
+from .editing import repeats_an_option
 
 
 # %% ../../nbs/text/39e_decisions.ipynb #caec917b

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from ..data.items import Item
 from ..data.wording import untag, words
 from .decisions import beside_choices, has_pictures
-from .originals import repeats_an_option
+from .editing import repeats_an_option
 
 
 # %% ../../nbs/text/39f_doubts.ipynb #f2879b04

@@ -12,6 +12,7 @@ __all__ = [
     "with_options",
     "count_rewritten",
     "recorded",
+    "in_order",
     "balance_positions",
     "is_fixed",
 ]
@@ -57,10 +58,10 @@ def is_closed(items: Sequence[Item]) -> bool:
 
 
 # %% ../../nbs/text/30a_editing.ipynb #bea3eb37
-def _without_stale(item: Item) -> Item:
-    if STALE_FIELDS.isdisjoint(item.model_extra or {}):
+def _without(item: Item, fields: frozenset[str]) -> Item:
+    if fields.isdisjoint(item.model_extra or {}):
         return item
-    return Item.model_validate({k: v for k, v in item.to_record().items() if k not in STALE_FIELDS})
+    return Item.model_validate({k: v for k, v in item.to_record().items() if k not in fields})
 
 
 def unreviewed(item: Item) -> Item:
@@ -77,13 +78,13 @@ def with_options(
     group: str | None,
 ) -> Item:
     """The item with new distractors, and the record of where they came from."""
-    return unreviewed(_without_stale(item)).replace(
+    return unreviewed(_without(item, STALE_FIELDS | {"original_choices"})).replace(
         choices=list(choices),
         answer=answer,
         group=group,
         choice_sources=list(sources),
         choice_confidence=recorded(confidence, answer),
-        original_distractors=dict(item).get("original_distractors") or item.distractors,
+        original_distractors=dict(item).get("original_distractors", item.distractors),
     )
 
 
@@ -98,16 +99,24 @@ def recorded(confidence: Sequence[float], answer: int | None) -> list[float | No
     return [None if n == answer else round(float(c), 4) for n, c in enumerate(confidence)]
 
 
-def _move_answer(item: Item, position: int) -> Item:
-    order = list(range(len(item.choices or [])))
-    order[position], order[item.answer or 0] = item.answer or 0, position
+def in_order(item: Item, order: Sequence[int]) -> Item:
+    """The item with its options taken from these positions, and a record of their first order."""
     lists = {n: dict(item).get(n) for n in ("choices", "choice_sources", "choice_confidence")}
     moved = {
         name: [values[n] for n in order]
         for name, values in lists.items()
         if isinstance(values, list) and len(values) == len(order)
     }
-    return _without_stale(item).replace(answer=position, **moved)
+    first = dict(item).get("original_choices", item.choices)
+    item = _without(item, STALE_FIELDS | {"original_choices"})
+    record = {} if first == moved["choices"] else {"original_choices": first}
+    return item.replace(answer=order.index(item.answer or 0), **moved, **record)
+
+
+def _move_answer(item: Item, position: int) -> Item:
+    order = list(range(len(item.choices or [])))
+    order[position], order[item.answer or 0] = item.answer or 0, position
+    return in_order(item, order)
 
 
 # %% ../../nbs/text/30a_editing.ipynb #c1ad83c2

@@ -61,8 +61,9 @@ def _could_be_luck(reading: Reading) -> bool:
 
 def excess(guides: Guides, rng: np.random.Generator) -> float | None:
     """The points by which the guides beat chance: 0 if it could be luck, None on too few items."""
-    reading = guides.read(np.arange(len(guides)), rng)
-    return reading and (0 if _could_be_luck(reading) else reading.excess)
+    if (reading := guides.read(np.arange(len(guides)), rng)) is None:
+        return None
+    return 0 if _could_be_luck(reading) else reading.excess
 
 
 def _leaks(reading: Reading) -> bool:
@@ -118,9 +119,10 @@ def _predictability(guides: Guides, kept: Ints, rng: np.random.Generator) -> Flo
     return np.asarray(right.sum(axis=0) / np.maximum(tested.sum(axis=0), 1))
 
 
-def aflite(guides: Guides, rng: np.random.Generator) -> Filtered:
+def aflite(guides: Guides, rng: np.random.Generator, among: Ints | None = None) -> Filtered:
     """What AFLite keeps at its own stop; its curve goes on to about a fifth of the items."""
-    kept, step = np.arange(len(guides)), math.ceil(_STEP * len(guides))
+    kept = np.arange(len(guides)) if among is None else among
+    step = math.ceil(_STEP * len(kept))
     fewest, curve = max(FEWEST_ITEMS, len(kept) // 10), list[Point]()
     stop: tuple[Ints, bool] | None = None
     for round_ in tqdm(range(max(len(kept) - fewest, 0) // step + 1), desc="AFLite", delay=2):

@@ -23,9 +23,10 @@ from ..encoders.image_text import ImageTextEncoder
 from ..encoders.text import TextEncoder
 from ..shortcuts.groups import FEWEST_ITEMS
 from .editing import balance_positions, count_rewritten, is_closed, unwritable
-from .filtering import beats_chance
+from .filtering import excess
 from .gate import give_aways
 from .guard import Checks
+from .guides import Guides
 from .matching import Matching
 from .prompts import Draft, Prompts, read_draft
 from .references import best_candidates, references_of
@@ -106,7 +107,8 @@ class Refinement:
         new |= {n: item.replace(group=new.get(n, item).group) for n, item in self.items.items()}
         items, gave_up = [new[item.id] for item in dataset if item.id in new], repaired.gave_up
         if gave_up and self.items:
-            gave_up = beats_chance(items, text, np.random.default_rng(seed))
+            listed = [item for item in items if item.right_choice is not None]
+            gave_up = bool(excess(Guides(listed, text), np.random.default_rng(seed)))
         return replace(
             repaired,
             dataset=Dataset(items, dataset.images),

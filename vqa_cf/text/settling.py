@@ -7,7 +7,7 @@ __all__ = ["shared_sets", "Settled", "settle"]
 
 # %% ../../nbs/text/39h_settling.ipynb #cbc83b34
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,21 +16,28 @@ from scipy.cluster.hierarchy import DisjointSet
 from ..data.items import Item
 from ..data.wording import answer_key
 from ..encoders.text import TextEncoder
+from ..shortcuts.certificates import twin_sets
 from ..shortcuts.options import Floats, Ints
 from .decisions import Outcome, beside_choices
 from .editing import unusable
 from .guard import Checks
+from .paraphrases import question_key
 from .sharing import Sharing
 
 
 # %% ../../nbs/text/39h_settling.ipynb #ccc1d2f6
 def shared_sets(items: Iterable[Item]) -> list[list[Item]]:
-    """Sets of k items with the same k options, of which the nth is right for the nth item."""
-    alike = defaultdict(list)
+    """Sets of k items with the same k options, of which the nth is right for the nth item.
+
+    Open-ended twins that share a group are sets too.
+    """
+    alike, asked = defaultdict(list), []
     for item in items:
-        if item.group and not unusable(item):
+        if item.group and item.choices is None:
+            asked.append(item)
+        elif item.group and not unusable(item):
             alike[item.group, tuple(map(answer_key, item.choices or []))].append(item)
-    found: list[list[Item]] = []
+    found = [members for members in twin_sets(asked) if len({i.group for i in members}) == 1]
     for (_, options), members in alike.items():
         by_answer = [[item for item in members if item.answer == n] for n in range(len(options))]
         if len(set(map(len, by_answer))) == 1:
@@ -40,29 +47,32 @@ def shared_sets(items: Iterable[Item]) -> list[list[Item]]:
 
 # %% ../../nbs/text/39h_settling.ipynb #6b1b0ef0
 class _Regrouping(Sharing):
-    """Searches among some items, while the guard knows them all."""
+    """Also bars the pairs of answers that a reviewer found both right."""
 
     def __init__(
         self,
         items: Sequence[Item],
-        loose: Collection[str],  # ids
         both_right: Collection[tuple[str, str]],  # answer keys
         text: TextEncoder,
         checks: Checks,
     ) -> None:
         super().__init__(items, text, checks)
-        self._loose = np.array([item.id in loose for item in items])
         self._keys = np.array([answer_key(item.right_choice or "") for item in items])
         self._both_right = both_right
-
-    def waves(self, among: Ints) -> Iterator[list[Ints]]:
-        return super().waves(among[self._loose[among]])
 
     def costs(self, pool: Ints) -> Floats:
         costs, keys = super().costs(pool), self._keys[pool]
         for right, other in self._both_right:
             costs[np.ix_(keys == right, keys == other)] = np.inf
         return costs
+
+
+def _asked_by(members: Sequence[Item]) -> Hashable:
+    """What new partners must ask too: the set's one question, in its words if they are the same."""
+    for form in (str, question_key):
+        if len(asked := {(item.context or "", form(item.question)) for item in members}) == 1:
+            return form, *asked
+    return None
 
 
 def _shrunk(members: Sequence[Item]) -> Iterator[Item]:
@@ -136,15 +146,20 @@ def settle(
     broken = [members for members in shared_sets(items) if any(i.id in left for i in members)]
     remains = [[kept.pop(item.id) for item in members if item.id not in left] for members in broken]
     loose, rescued = {item.id: item for rest in remains for item in rest}, list[Item]()
+    # Two or more open-ended twins are still a twin set.
+    kept |= {i.id: i for rest in remains for i in rest if len(rest) > 1 and not i.choices}
     if remedy == "shrink":
-        rescued = [item for rest in remains for item in _shrunk(rest)]
-    elif remedy == "regroup" and loose:
+        rescued = [item for rest in remains for item in _shrunk([i for i in rest if i.choices])]
+    elif remedy == "regroup" and any(item.choices for item in loose.values()):
         known, rng = (
             [loose.get(i.id, i) for i in items if not unusable(i)],
             np.random.default_rng(seed),
         )
-        search = _Regrouping(known, loose, _both_right(outcomes.values()), text, checks)
-        regrouped = (item for found in search.find(rng) for item in search.rewrite(found, rng))
+        search = _Regrouping(known, _both_right(outcomes.values()), text, checks)
+        among = np.flatnonzero([item.id in loose for item in known])
+        asks = {item.id: _asked_by(members) for members in broken for item in members}
+        sets = search.find(rng, among, lambda item: asks[item.id])
+        regrouped = (item for found in sets for item in search.rewrite(found, rng))
         # The suffix tells a new set from the old one that was named after the same item.
         rescued = [item.replace(reviewed=False, group=f"{item.group}+") for item in regrouped]
     kept = _keep_ties(kept | {item.id: item for item in rescued}, broken)

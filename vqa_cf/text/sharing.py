@@ -166,8 +166,12 @@ class Sharing:
         costs[self.guard.barred(pool) | (costs > _CEILING)] = np.inf
         return costs
 
+    def _in_order(self, pool: Ints) -> Ints:
+        """A shuffled pool, in the order in which its items start sets."""
+        return pool
+
     def _search(self, pool: Ints) -> _Search:
-        costs = self.costs(pool)
+        costs = self.costs(pool := self._in_order(pool))
         return _Search(pool, len(self._items[pool[0]].choices or []), np.maximum(costs, costs.T))
 
     def find(
@@ -189,9 +193,18 @@ class Sharing:
             found += [s.pool[members].tolist() for s in searches for members in s.finished]
         return found
 
-    def rewrite(self, members: Sequence[int], rng: np.random.Generator) -> list[Item]:
+    def rewrite(
+        self,
+        members: Sequence[int],
+        rng: np.random.Generator,
+        options: Sequence[str] | None = None,  # their right answers; by default in a random order
+    ) -> list[Item]:
         """The items of one set, all with the same options in the same order."""
         order = rng.permutation(members)
+        if options:
+            order = np.array(
+                sorted(members, key=lambda n: options.index(self._items[n].right_choice))
+            )
         donors = [self._items[index] for index in order]
         apart = ~np.eye(len(order), dtype=bool)
         confidence = np.zeros(apart.shape)

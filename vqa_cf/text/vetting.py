@@ -20,9 +20,8 @@ from ..encoders.text import TextEncoder
 from ..shortcuts.options import Floats, Options
 from ..shortcuts.overlap import count_overlap
 from ..shortcuts.style import BY_LLM
-from .editing import is_fixed, with_options
+from .editing import is_fixed, repeats_an_option, with_options
 from .guard import Checks, Guard, cosines_of, mean_the_same
-from .originals import repeats_an_option
 from .prompts import Draft
 from .tags import tags_of
 
