@@ -52,13 +52,15 @@ class ReviewReport:
         """Every kept item's scores and flags, worst first."""
         return self.after.to_frame()
 
-    def __str__(self) -> str:
+    def _lines(self) -> list[str]:
         kept = f"Kept {len(self.dataset):,} of {self.figures['items']:,} items."
-        lines = [kept, *self.remarks, f"Audited again: {self.after.verdict.headline}"]
-        return "\n".join([*lines, *self.after.evidence.printed(self.after.file_name)])
+        return [kept, *self.remarks, f"Audited again: {self.after.verdict.headline}"]
+
+    def __str__(self) -> str:
+        return "\n".join([*self._lines(), *self.after.evidence.printed(self.after.file_name)])
 
     def _repr_html_(self) -> str:
-        lines, dropped = str(self).splitlines()[:-3], self.figures["dropped"]
+        lines, dropped = self._lines(), self.figures["dropped"]
         return render("reviewed.html", {"": self.after}, run=self.run, lines=lines, dropped=dropped)
 
 

@@ -58,6 +58,7 @@ _ROWS = {
     "image_gain": "gain from the picture",
     "each_rotation": "mean over rotations",
     "every_rotation": "right in every rotation",
+    "whole_sets": "twin sets with every member right",
     "q2a": "Q2A",
     "qa2r": "QA2R",
     "q2ar": "Q2AR",

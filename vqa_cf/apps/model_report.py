@@ -122,7 +122,16 @@ class ModelReport:
         return f"{self.run['settings']['method']}: {', '.join(scores) or 'no labels to score'}"
 
     def __str__(self) -> str:
-        return "\n".join([self._headline, *self.notes])
+        return "\n".join([self._headline, *self._on_twins(), *self.notes])
+
+    def _on_twins(self) -> list[str]:
+        """A sentence for each split that has twin sets."""
+        return [
+            f"On {split:.40}, every member is right in {sets['mean']:.1f}% of the "
+            f"{sets['items']:,} twin sets."
+            for split, found in self.summaries.items()
+            if (sets := found.get("whole_sets"))
+        ]
 
     def _curves(self) -> dict[str, bytes]:
         names = _CURVES if self.history else ()
@@ -134,6 +143,7 @@ class ModelReport:
         plots |= self._curves()
         return templates.get_template("model.html").render(
             headline=self._headline,
+            on_twins=self._on_twins(),
             metrics=self.metrics,
             scores=self.to_frame(),
             plots={name: data_url("svg+xml", svg) for name, svg in plots.items()},

@@ -6,7 +6,7 @@
 __all__ = ["REPAIR_FILES", "plot_tradeoff", "repair_files", "RepairReport"]
 
 # %% ../../nbs/apps/83a_repair_report.ipynb #9c6c5e67
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -30,6 +30,7 @@ from .reports import AUDIT_FILES, AuditReport, write_audit
 from ..data.datasets import Dataset
 from ..data.writing import file_name, write
 from ..encoders.processes import rank
+from ..shortcuts.estimates import Estimate
 from ..shortcuts.findings import Result, Verdict
 from ..text.costs import doubtful_options, types_kept
 from ..text.filtering import Point
@@ -127,13 +128,22 @@ class RepairReport:
             text += f". {reworded:,} questions took their twins' wording"
         return f"{text}."
 
+    def _before(self) -> str:
+        text, results = self.before.verdict.headline, defaultdict[str, list[Estimate]](list)
+        for score in self.before.evidence.readers:
+            if score.held_out and isinstance(score.result, Estimate):
+                results[score.kind].append(score.result)
+        for kind, own in results.items():
+            figures = ", ".join(f"{result.accuracy:.0f}%" for result in own)
+            text += f" Readers scored {figures} on {kind} items; chance is {own[0].chance:.0f}%."
+        return text
+
     def __str__(self) -> str:
         lines = [
             f"{self.verdict.headline} {self.verdict.detail}",
             *self.after.evidence.printed(self.after.file_name),
             self._kept(),
-            f"Before: {self.before.verdict.headline}",
-            *(f"Before: {score}." for score in self.before.evidence.readers),
+            f"Before: {self._before()}",
             f"After: {self.after.verdict.headline}",
             *(f"- {finding.title}: {finding.evidence}" for finding in self.after.findings),
         ]
@@ -174,6 +184,7 @@ class RepairReport:
             run=self.run,
             verdict=self.verdict,
             kept=self._kept(),
+            before=self._before(),
             remarks=self.remarks,
             figures=self.to_dict(),
             labels=LABELS,

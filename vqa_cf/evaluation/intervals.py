@@ -60,6 +60,16 @@ def gap_of(differences: "pd.Series[float]", clusters: "pd.Series[Any]") -> Gap:
     return Gap(mean, max(mean - half, -100), min(mean + half, 100), len(differences), float(p))
 
 
+def _whole_sets(table: pd.DataFrame) -> dict[str, Any]:
+    """The share of twin sets with every member right; a model that does not look gets none."""
+    if "twin_set" not in table or table["twin_set"].isna().all():
+        return {}
+    sets = table.groupby("twin_set")
+    # With ten references, an answer that three people gave scores 90.
+    right = 100.0 * (sets["score"].min().round() >= 90)
+    return {"whole_sets": asdict(accuracy_of(right, right.index.to_series()))}
+
+
 def intervals(table: pd.DataFrame) -> dict[str, Any]:
     """For rows with `score`, `blind`, `cluster` and `question_type`: what `metrics.json` adds."""
     whole, clusters = accuracy_of(table["score"], table["cluster"]), table["cluster"]
@@ -70,4 +80,5 @@ def intervals(table: pd.DataFrame) -> dict[str, Any]:
     return {"low": whole.low, "high": whole.high, "question_types": types} | {
         "blind": asdict(accuracy_of(table["blind"], clusters)),
         "image_gain": asdict(gap_of(table["score"] - table["blind"], clusters)),
+        **_whole_sets(table),
     }

@@ -16,6 +16,7 @@ import pandas as pd
 
 from ..data.items import Item
 from .accuracy import vqa_accuracy
+from ..shortcuts.certificates import twin_sets
 from ..shortcuts.groups import find_groups, photo_groups
 from ..shortcuts.options import Options
 from ..shortcuts.priors import question_types
@@ -38,6 +39,7 @@ def labels_of(items: Sequence[Item], choices: bool = False) -> pd.DataFrame:
     """A row for each labelled item: what it is, and which items it is not independent of."""
     asked = ([i.premise, i.choices, i.answer] if choices else [i.premise, i.answers] for i in items)
     types = zip(items, question_types(items), strict=True)
+    sets = {item.id: number for number, members in enumerate(twin_sets(items)) for item in members}
     return pd.DataFrame(
         {
             "id": [item.id for item in items],
@@ -45,6 +47,7 @@ def labels_of(items: Sequence[Item], choices: bool = False) -> pd.DataFrame:
             "cluster": find_groups(Options(items)).labels if choices else photo_groups(items),
             "question_type": [item.question_type or derived for item, derived in types],
             "answer_type": [item.answer_type for item in items],
+            "twin_set": [sets.get(item.id) for item in items],
         }
     )
 

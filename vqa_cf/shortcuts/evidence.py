@@ -38,7 +38,7 @@ from vqa_cf.shortcuts.findings import (
     departure,
     too_wide,
 )
-from .held_out import mean_score, related
+from .held_out import fold_trials, mean_score, related
 from .priors import even_guess, question_types
 
 
@@ -65,6 +65,18 @@ class ReaderScore:
     capable: bool
     held_out: bool
 
+    def departure(self, alpha: float) -> float:
+        """Points from chance, if luck cannot explain them; else 0."""
+        move = departure(self.result, alpha)
+        # Without options there is no opposite to pick, so a low score is no leak.
+        return max(move, 0) if self.kind == "open-ended" else move
+
+    def is_at_chance(self) -> bool:
+        """Whether the interval is narrow, and holds chance to within a point."""
+        if not isinstance(r := self.result, Estimate) or too_wide(r):
+            return False
+        return r.low - 1 <= r.chance and (r.chance <= r.high + 1 or self.kind == "open-ended")
+
     def __str__(self) -> str:
         if not isinstance(r := self.result, Estimate):
             return f"{self.name:.60} answered too few {self.kind} items to be scored"
@@ -78,8 +90,8 @@ def _chances(items: Sequence[Item]) -> dict[str, float]:
     chances = {item.id: 1 / len(item.choices) for item in items if item.choices}
     if len(answers := Answers(items)):
         kinds = pd.factorize(np.array(question_types(answers.items), dtype=object))[0]
-        rows = np.arange(len(answers))
-        even = even_guess(answers, kinds, [(rows, rows)])
+        trials, rows = fold_trials(related(answers.items), 0), np.arange(len(answers))
+        even = even_guess(answers, kinds, trials if isinstance(trials, list) else [(rows, rows)])
         chances |= {item.id: float(c) for item, c in zip(answers.items, even, strict=True)}
         chances |= {item.id: 1 / len(s) for s in twin_sets(answers.items) for item in s}
     return chances
@@ -129,22 +141,25 @@ class Evidence:
     def departures(self) -> list[tuple[float, ReaderScore]]:
         """The held-out readers that are further from chance than luck allows, furthest first."""
         scores = [score for score in self.readers if score.held_out]
-        moves = [(departure(s.result, PROBE_ALPHA / len(scores)), s) for s in scores]
+        moves = [(s.departure(PROBE_ALPHA / len(scores)), s) for s in scores]
         return sorted((move for move in moves if move[0]), key=lambda move: -abs(move[0]))
 
     def _on_readers(self) -> str:
         tested = [score for score in self.readers if score.held_out]
-        said = [f"{s}{'' if s.capable else ', but it cannot vouch for a set'}" for s in tested]
-        text = "; ".join(said) + "." if said else "none."
-        if guides := list(dict.fromkeys(s.name[:60] for s in self.readers if not s.held_out)):
-            text += f" The repair was guided by {', '.join(guides)}, "
-            text += (
-                "so each figure is for the items that the other readers alone would keep."
-                if {score.name[:60] for score in tested} >= {*guides}
-                else "whose scores on the kept items say nothing."
-            )
-            text += "" if tested else " No figure from a held-out reader exists."
-        return text
+        guides = list(dict.fromkeys(score.name for score in self.readers if not score.held_out))
+        listed = ", ".join(name[:60] for name in guides)
+        if not self.readers:
+            text = "no model's blind answers are known for these items."
+        elif not guides:
+            text = "these answered without the pictures."
+        elif not tested:
+            text = f"the repair was guided by {listed}, so no figure from a held-out reader exists."
+        elif any(score.name in guides for score in tested):
+            text = "each guided the repair, so each is scored on what the others alone would keep."
+        else:
+            text = f"these took no part in the repair, which was guided by {listed}."
+        weak = "; it cannot vouch for a set"
+        return "\n".join([text, *(f"  {s}{'' if s.capable else weak}." for s in tested)])
 
     def lines(self, file: str) -> dict[str, str]:
         """A sentence or two under the name of each kind; `file` is the data set's."""
@@ -167,7 +182,7 @@ class Evidence:
         }
 
     def printed(self, file: str) -> list[str]:
-        """The same as three lines."""
+        """The same for a terminal."""
         return [f"{kind}: {text}" for kind, text in self.lines(file).items()]
 
     def to_dict(self, file: str) -> dict[str, Any]:
@@ -229,12 +244,6 @@ def reader_findings(evidence: Evidence) -> list[Finding]:
     return found
 
 
-def _at_chance(result: Result) -> bool:
-    if not isinstance(result, Estimate) or too_wide(result):
-        return False
-    return result.low - 1 <= result.chance <= result.high + 1
-
-
 def weigh(verdict: Verdict, evidence: Evidence) -> Verdict:
     """The probes' verdict in the light of the readers."""
     if verdict.status in ("shortcuts", "leak"):
@@ -255,7 +264,7 @@ def weigh(verdict: Verdict, evidence: Evidence) -> Verdict:
     vouching = [score for score in evidence.readers if score.held_out and score.capable]
     if verdict.basis == "certified" or not vouching:
         return verdict
-    if doubtful := [score for score in vouching if not _at_chance(score.result)]:
+    if doubtful := [score for score in vouching if not score.is_at_chance()]:
         detail = f"{verdict.detail} The readers are inconclusive: {doubtful[0]}."
         return replace(verdict, status="inconclusive", detail=detail)
     if evidence.probes_only > (evidence.items - evidence.certified) / 10:
