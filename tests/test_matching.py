@@ -9,7 +9,13 @@ from hypothesis import strategies as st
 import vqa_cf
 from vqa_cf import Dataset, Item
 from vqa_cf.encoders.text import SpellingEncoder
+from vqa_cf.text.doubts import most_doubtful_first
+from vqa_cf.text.guard import Checks
 from vqa_cf.text.matching import Matching, match
+from vqa_cf.text.originals import REPEATS, RESTATES, SYNONYMS, check_originals
+from vqa_cf.text.prompts import Draft
+from vqa_cf.text.sharing import Sharing
+from vqa_cf.text.vetting import Vetter
 
 PAPER = Matching(alpha=0.4, lam=1, regions=4, pool_size=None)
 ANSWERS = [
@@ -109,3 +115,143 @@ def test_regions_draw_distractors_to_what_is_in_the_picture(tmp_path, regions, l
     )
     shown = [i.choices[1 - i.answer] in [o.label for o in i.objects] for i in kept]
     assert low < np.mean(shown) <= high
+
+
+MEANINGS = [
+    ["At night", "Nighttime", "During the night."],
+    ["Daytime", "During the day"],
+    ["Two", "2"],
+    ["In the winter", "Wintertime"],
+    ["On the couch", "On the sofa"],  # only a model knows
+    *([word] for word in ["Noon", "Spring", "Easter", "Sunday", "Dawn", "Tomorrow"]),
+]
+MEANING = {text: number for number, texts in enumerate(MEANINGS) for text in texts}
+
+
+class Thesaurus:
+    """An encoder and an entailment model, to which a couch is near a sofa, but not very near."""
+
+    name = "thesaurus"
+
+    def encode(self, texts):
+        vectors = np.zeros((len(texts), 520), np.float32)
+        vectors[:, :512] = SpellingEncoder().encode(texts)
+        for vector, text in zip(vectors, texts, strict=True):
+            if text in MEANINGS[4]:
+                vector[:] = 0
+                vector[[512, 513 + MEANINGS[4].index(text)]] = np.sqrt([0.8, 0.2])
+        return vectors
+
+    def judge(self, pairs):
+        same = [a == b or ("couch" in a + b and "sofa" in a + b) for a, b in pairs]
+        return np.array([(0, 1) if yes else (1, 0) for yes in same], dtype=np.float32)
+
+
+def synonyms_in(items, with_model):
+    meaning = MEANING if with_model else MEANING | {"On the sofa": -1}
+    return [i.choices for i in items if len({meaning[c] for c in i.choices}) < len(i.choices)]
+
+
+@pytest.mark.parametrize("strategy", ["matching", "groups"])
+@pytest.mark.parametrize("checks", [Checks(), Checks(None, 0.5), Checks(Thesaurus(), 0.5)])
+def test_no_two_written_options_mean_the_same(strategy, checks):
+    for seed in range(3):
+        rng = np.random.default_rng(seed)
+        items = [
+            Item(id=n, question="?", choices=[str(text), "x", "y", "z"], answer=0)
+            for n, text in enumerate(rng.choice([*MEANING, *MEANINGS[4] * 2], 80))
+        ]
+        if strategy == "matching":
+            # With little λ, nothing else keeps like distractors apart.
+            settings = Matching(alpha=1, lam=0.01, regions=0, pool_size=80)
+            kept = match(Dataset(items), Thesaurus(), None, settings, seed, checks)[0].items
+        else:
+            sharing = Sharing(items, Thesaurus(), checks)
+            kept = [item for own in sharing.find(rng) for item in sharing.rewrite(own, rng)]
+        assert len(kept) >= 40
+        assert synonyms_in(kept, checks.entailment is not None) == []
+
+
+@pytest.mark.parametrize(
+    ("distractors", "checks", "refused"),
+    [
+        (["At night", "Nighttime"], Checks(), True),
+        (["Wintertime", "At night"], Checks(), True),
+        (["On the couch", "On the sofa"], Checks(Thesaurus(), 0.5), True),
+        (["On the couch", "On the sofa"], Checks(None, 0.5), False),
+        (["After it eats, sleeps", "After it sleeps, eats"], Checks(), False),
+    ],
+)
+def test_a_draft_with_synonyms_is_refused(distractors, checks, refused):
+    item = Item(id=0, question="When?", choices=["In the winter", "x", "y"], answer=0)
+    draft = Draft(distractors=distractors, rewording="In the cold months")
+    vetted = Vetter([item], Thesaurus(), checks, [], "m").vet({0: draft})[0]
+    assert any("mean the same." in told for _, told in vetted.objections) == refused
+    assert not (refused and vetted.item)
+
+
+class Credulous:
+    """Takes any two texts for the same: the worst that a model can do."""
+
+    name = "credulous"
+
+    def encode(self, texts):
+        return np.ones((len(texts), 1), np.float32)
+
+    def judge(self, pairs):
+        return np.array([(0, 1)] * len(pairs), dtype=np.float32)
+
+
+def faults_of(question, *choices):
+    item = Item(id=0, question=question, choices=choices, answer=0)
+    return list(check_originals([item], Checks(Credulous(), 0.9), Credulous())[1].values())
+
+
+@pytest.mark.parametrize(
+    ("question", "first", "second"),
+    [
+        ("What is the angle?", "35°", "55°"),
+        ("How long is it?", "5 mm", "5 cm"),
+        ("How many are there?", "three cups", "four cups"),
+        ("What is the sum?", "$x^2+y$", "$y^2+x$"),
+        ("What is the genotype?", "AA parent", "Bb parent"),
+        ("What happens?", "A door opens, then a bell rings", "A bell rings, then a door opens"),
+        ("What happens?", "It hums and then spins", "It hums while it spins"),
+        ("Who wins?", "The fox beats the hare", "The hare beats the fox"),
+        ("Is it open?", "The gate is open", "The gate isn't open"),
+        ("Where is it?", "Left of the barn", "Behind the barn"),
+        ("Where is it?", "In the crate", "On the crate"),
+        ("What colour is it?", "Red and white", "Red"),
+        ("Who waves?", "[person1] waves", "[person2] waves happily"),
+        ("What does the sign say?", "At night", "Nighttime"),
+        ("Wo steht der Hund?", "Links vom Haus", "Rechts vom Haus"),
+        ("Where is the dog?", "在房子左边", "在房子右边"),
+    ],
+)
+def test_no_model_can_drop_options_that_differ_where_models_err(question, first, second):
+    assert faults_of(question, first, second) == []
+    assert faults_of(question, "0", first, second) == []
+
+
+def test_original_synonyms_are_dropped_for_their_own_reasons():
+    assert faults_of("Where is it?", "On the couch", "On the sofa") == [RESTATES]
+    assert faults_of("Where is it?", "Left", "On the couch", "On the sofa") == [SYNONYMS]
+    assert faults_of("Where is it?", "Left", "Sofa", "Sofa") == [REPEATS]
+
+
+def test_a_doubted_original_is_kept_and_reviewed_first():
+    class Unsure(Thesaurus):
+        def judge(self, pairs):
+            return np.array([(0.3, 0.6)] * len(pairs), dtype=np.float32)
+
+    options = [["On the mat", "On the car"], ["Noon", "On the sofa", "On the couch"], ["a", "b"]]
+    items = [
+        Item(id=n, question="Where?", choices=own, answer=len(own) - 1)
+        for n, own in enumerate(options)
+    ]
+    checked, faults = check_originals(items, Checks(Unsure(), 0.9), Unsure())
+    assert faults == {}
+    assert checked[1].choice_confidence == [None, 0.3, None]
+    assert [item.id for item in most_doubtful_first(items, {})][0] == "0"
+    assert [item.id for item in most_doubtful_first(checked, {})][0] == "1"
+    assert check_originals([], Checks(Unsure(), 0.9), Unsure()) == ([], {})

@@ -21,7 +21,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import islice
+from itertools import compress, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -96,7 +96,7 @@ _CONTRAST_WORDS = """
     before after then followed while/simultaneously until first second third last more less/fewer
 """
 _CONTRASTS = {word: same for same in _CONTRAST_WORDS.split() for word in same.split("/")}
-_TOKEN = re.compile(rf"{TAG.pattern}|\d+(?:[.,]\d+)*|[^\W\d]+(?:['’]\w+)?|[^\w\s.,;!?\"]")
+_TOKEN = re.compile(rf"{TAG.pattern}|\.?\d+(?:[.,]\d+)*|[^\W\d]+(?:['’]\w+)?|[^\w\s.,;!?\"]")
 _FILLER = re.compile(
     r"^(it is|it's|they are) (?=\w)|\b(the|an|(?-i:a)|^a(?= \w\w)) (?=\w)|(?<=\w\w)-(?=[a-z]{2})",
     re.IGNORECASE,
@@ -121,8 +121,8 @@ def _wording(text: str) -> _Wording:
             contrasts.append(token)
         elif word in _CONTRASTS or word.endswith(("n't", "n’t")):
             contrasts.append(_CONTRASTS.get(word, _CONTRASTS["not"]))
-        elif word[0].isdigit() or len(token) == 1 or token[1:] != token[1:].lower():
-            contrasts.append(word if word[0].isdigit() else token)
+        elif word[-1].isdigit() or len(token) == 1 or token[1:] != token[1:].lower():
+            contrasts.append(word if word.isdigit() else token)
             plain = False
         plain &= token.isascii()
         said.append(word)
@@ -163,7 +163,7 @@ def _entailed(
 ) -> NDArray[np.bool_]:
     """Which pairs are entailments; only those `among` are judged."""
     found = np.zeros(len(pairs), dtype=bool)
-    if asked := [(untag(pairs[n][0]), untag(pairs[n][1])) for n in np.flatnonzero(among)]:
+    if asked := [(untag(first), untag(second)) for first, second in compress(pairs, among)]:
         found[among] = model.judge(asked)[:, 1] >= least
     return found
 
@@ -173,7 +173,7 @@ def _surely_follows(
 ) -> NDArray[np.bool_]:
     """Whether the second of each pair must be true when the first is; only for those `among`."""
     among, parts = among.copy(), [("", "")] * len(pairs)
-    for n in np.flatnonzero(among):
+    for n in np.flatnonzero(among).tolist():
         a, b = map(_wording, pairs[n])
         parts[n] = (
             " ".join(word for word in a.words if word not in b.words),
@@ -204,14 +204,16 @@ def mean_the_same(
     """Whether the two options of each pair mean the same."""
     same = np.array([_same_words(*pair) for pair in pairs], dtype=bool)
     near, back = ~same & (cosines > NEAR), [(second, first) for first, second in pairs]
-    near[near] = [comparable(*pairs[n]) for n in np.flatnonzero(near)]
-    if not surely:
-        same |= near & (cosines > SAME_MEANING)
-    if model is None:
-        return same
+    near[near] = [comparable(*pair) for pair in compress(pairs, near)]
     if surely:
-        return same | _surely_follows(back, _surely_follows(pairs, near, model), model)
-    return same | _entailed(back, _entailed(pairs, near & ~same, model, 0.5), model, 0.5)
+        same[same] = [_wording(a).plain and _wording(b).plain for a, b in compress(pairs, same)]
+    else:
+        same |= near & (cosines > SAME_MEANING)
+    if model is not None and surely:
+        same |= _surely_follows(back, _surely_follows(pairs, near, model), model)
+    elif model is not None:
+        same |= _entailed(back, _entailed(pairs, near & ~same, model, 0.5), model, 0.5)
+    return same
 
 
 # %% ../../nbs/text/32_guard.ipynb #bf7a5f33
@@ -260,16 +262,24 @@ class Guard:
         self._c = 0.0
         self._verdicts = sparse.csr_matrix((len(self._texts),) * 2, dtype=np.int8)
 
-    def alike(self, rows: Ints, columns: Ints) -> NDArray[np.bool_]:
+    def alike(
+        self,
+        rows: Ints,
+        columns: Ints,
+        wary: bool = False,  # let a high cosine suffice, even for "left" and "right"
+    ) -> NDArray[np.bool_]:
         """Items × items: whose answers may mean the same, as far as is known without a model."""
         left, row = np.unique(self.keys[rows], return_inverse=True)
         right, column = np.unique(self.keys[columns], return_inverse=True)
         here, there = self._places[left, None], self._places[right]
         alike = self._gists[left, None] == self._gists[right]
         alike &= (here == there) | (here == 0) | (there == 0)
+        close = self._vectors[left] @ self._vectors[right].T > SAME_MEANING
         if not self._closed:  # options that every item offers are meant to differ
-            alike |= self._vectors[left] @ self._vectors[right].T > SAME_MEANING
+            alike |= close
         alike &= self._contrasts[left, None] == self._contrasts[right]
+        if wary:
+            alike |= close
         alike[self._synonyms[left][:, right].nonzero()] = True
         return np.asarray(alike[row][:, column])
 
@@ -288,7 +298,7 @@ class Guard:
         columns = rows if columns is None else columns
         keys = self.keys[columns]
         barred: NDArray[np.bool_] = self._photos[rows, None] == self._photos[columns]
-        barred |= self.alike(rows, columns)
+        barred |= self.alike(rows, columns, wary=self._on)
         for row in np.flatnonzero(self._referenced[rows]):
             answers = self._items[rows[row]].answers or []
             barred[row] |= np.isin(keys, [self._numbers.get(answer_key(a), -1) for a in answers])
@@ -298,7 +308,6 @@ class Guard:
             barred |= (self._known[rows] @ offered.T).toarray() == offered.getnnz(axis=1)
             shared = (own @ offered.T).toarray()
             barred |= shared >= (own.getnnz(axis=1)[:, None] if self._entailment else 1)
-            barred |= self._vectors[self.keys[rows]] @ self._vectors[keys].T > SAME_MEANING
         return barred
 
     def confidence(self, pairs: Ints) -> Floats:

@@ -79,7 +79,7 @@ def _check(
     of_right = np.array([a == items[n].answer for n, a, _ in found], dtype=bool)
 
     def matches(pattern: re.Pattern[str], texts: Sequence[str]) -> NDArray[np.bool_]:
-        return np.array([bool(pattern.search(own)) for own in texts])[owner]
+        return np.array([bool(pattern.search(own)) for own in texts], dtype=bool).take(owner)
 
     questions = [item.question for item in items]
     literal, detailed = matches(_WANTS_WORDS, questions), matches(_WANTS_DETAIL, questions)
