@@ -252,6 +252,6 @@ def test_a_doubted_original_is_kept_and_reviewed_first():
     checked, faults = check_originals(items, Checks(Unsure(), 0.9), Unsure())
     assert faults == {}
     assert checked[1].choice_confidence == [None, 0.3, None]
-    assert [item.id for item in most_doubtful_first(items, {})][0] == "0"
-    assert [item.id for item in most_doubtful_first(checked, {})][0] == "1"
+    assert most_doubtful_first(items, {})[0].id == "0"
+    assert most_doubtful_first(checked, {})[0].id == "1"
     assert check_originals([], Checks(Unsure(), 0.9), Unsure()) == ([], {})
