@@ -34,13 +34,13 @@ _BLIND = ("answer_only", "question_answer")
 
 
 def _network_scores(options: Options, features: Rows, folds: Ints, seed: int) -> Floats:
-    passes = int(np.clip(100_000 / len(features), 3, 25))
+    passes = int(np.clip(20_000 / len(features), 3, 25))
     whole = None if is_large(len(features)) else features.whole()
 
     def scores(fold: int) -> Floats:
         test = folds[options.owner] == fold
         network = MLPClassifier(
-            (64,), alpha=0.01, learning_rate_init=0.003, max_iter=passes, random_state=seed % 2**32
+            (32,), alpha=0.01, learning_rate_init=0.005, max_iter=passes, random_state=seed % 2**32
         )
         if whole is not None:
             network.fit(whole[~test], options.is_right[~test])
