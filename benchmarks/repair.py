@@ -1,6 +1,7 @@
 """Run the default repair from the shell, and print the figures of the results page.
 
-For `make bench`, a repair and a full audit each start from an empty cache; the audit is repeated.
+For `make bench`, a repair and a full audit each start from an empty cache; the audit is repeated. A
+fast repair is timed against the first release, which is taken from git.
 
 Usage: python benchmarks/repair.py DATA OUT [options for debias]
 """
@@ -8,11 +9,14 @@ Usage: python benchmarks/repair.py DATA OUT [options for debias]
 import argparse
 import json
 import subprocess
+import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 from ratios import VQA_CF, Row, cost, public
+
+ROOT, RELEASE = Path(__file__).parents[1], "070da13"
 
 
 def interval(result: dict) -> str:
@@ -39,6 +43,7 @@ def show(out: Path) -> None:
         for name in ("audit_before.json", "audit.json", "repair.json")
     )
     print(f"kept {figures['kept']} of {figures['items']}, {figures['rewritten']} rewritten")
+    print(f"{figures['evidence']['certified']} certified")
     for probe in ("answer_only", "question_answer"):
         for family in ("ngrams", "embeddings"):
             results = (audit["probes"][probe]["families"][family] for audit in (before, after))
@@ -53,8 +58,23 @@ def show(out: Path) -> None:
         print(against_aflite(figures))
 
 
+def fast_row(data: Path) -> Row:
+    with TemporaryDirectory() as name:
+        some = Path(name, "some.jsonl")
+        some.write_bytes(b"".join(data.read_bytes().splitlines(keepends=True)[:1000]))
+        cost("git", "-C", ROOT, "archive", RELEASE, "vqa_cf", "--output", f"{name}/old.tar")
+        cost("tar", "-xf", f"{name}/old.tar", "-C", name)
+        cost(sys.executable, "-m", "compileall", name)
+        command = VQA_CF, "debias", some, "--fast", "--out", Path(name, "out")
+        turns = [[cost(*command, PYTHONPATH=str(p)).cpu for p in (ROOT, name)] for _ in range(3)]
+    new, old = np.median(turns, axis=0)
+    work, times = "A fast repair of 1,000 Visual7W items", f"{new:.1f} and {old:.1f} CPU s"
+    return Row(work, f"commit {RELEASE}", new / old, unit="× as long", at_most=0.25, details=times)
+
+
 def rows():
     data = public("visual7w/questions.jsonl")
+    yield fast_row(data)
     with TemporaryDirectory() as name:
         repair, audit, again = (
             cost(
@@ -68,7 +88,7 @@ def rows():
         f"{repair:.0f} and {audit:.0f} CPU s",
     )
     yield Row(
-        work, "a first full audit", repair / audit, unit="× as long", at_most=3, details=times
+        work, "a first full audit", repair / audit, unit="× as long", at_most=2, details=times
     )
     times = f"{again:.0f} and {audit:.0f} CPU s"
     yield Row(

@@ -1,47 +1,47 @@
-"""Count second right answers in a random sample of a repaired set, and in the same items before.
+"""Count second right answers in 100 random items of a data set, one from each group.
 
-The first run draws contact sheets and an empty CSV; fill that in, and pass it. The labels are
-"second" (a distractor is right as well), "undecided" (the photo cannot rule one out) and "single".
-labels/confirmation.csv is model-labelled, for Visual7W's default repair.
+--sheets draws the items with their photos, and without the key. The labeller lists, for each id, the
+letters of the options that are right (`right`) and of those that the photo cannot rule out
+(`possible`). Pass that CSV file with --labels. The files named valid_* in labels/ are model-labelled.
 
-Usage: python benchmarks/validity.py ORIGINAL REPAIRED (--sheets DIR | --labels FILE)
+Usage: python benchmarks/validity.py DATA (--sheets DIR | --labels FILE) [--seed 2]
 """
 
 import argparse
 from pathlib import Path
+from string import ascii_uppercase as letters
 
-import numpy as np
 import pandas as pd
+from blind_sample import draw
 from scipy.stats import binomtest
 from sheets import draw_sheets
 
 import vqa_cf
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("original", type=Path)
-parser.add_argument("repaired", type=Path)
+parser.add_argument("data", type=Path)
 action = parser.add_mutually_exclusive_group(required=True)
 action.add_argument("--sheets", type=Path)
 action.add_argument("--labels", type=Path)
-parser.add_argument("--seed", type=int, default=1)
+parser.add_argument("--seed", type=int, default=2)
 arguments = parser.parse_args()
 
-original, repaired = vqa_cf.load(arguments.original), vqa_cf.load(arguments.repaired)
-order = np.random.default_rng(arguments.seed).permutation(len(repaired))[:100]
-sample, before = [repaired[n] for n in order.tolist()], {item.id: item for item in original}
+dataset = vqa_cf.load(arguments.data)
+sample = draw(dataset, 100, arguments.seed)
 if arguments.sheets:
-    draw_sheets(sample, original, arguments.sheets / "repaired")
-    draw_sheets([before[item.id] for item in sample], original, arguments.sheets / "original")
-    pd.DataFrame({"id": [item.id for item in sample], "repaired": "", "original": ""}).to_csv(
-        arguments.sheets / "labels.csv", index=False
-    )
+    draw_sheets(sample, dataset, arguments.sheets)
 else:
-    labels = pd.read_csv(arguments.labels, dtype={"id": str})
-    if labels["id"].tolist() != [item.id for item in sample]:
-        parser.error("these labels are for another repair; draw new sheets")
-    for name in ("repaired", "original"):
-        counts = labels[name].value_counts()
-        count = int(counts.get("second", 0))
-        low, high = binomtest(count, len(labels)).proportion_ci()
-        print(f"{name}: {counts.get('undecided', 0)} undecided")
-        print(f"{name}: {count} of {len(labels)} (95% interval {low:.0%} to {high:.0%})")
+    labels = pd.read_csv(arguments.labels, dtype=str, index_col="id").fillna("")
+    if sorted(labels.index) != sorted(item.id for item in sample):
+        parser.error("these labels are for another sample; draw new sheets")
+    rows = [({letters[item.answer]}, *map(set, labels.loc[item.id])) for item in sample]
+    counts = {
+        "a distractor is right": sum(bool(right - key) for key, right, _ in rows),
+        "none is, but the photo cannot rule one out": sum(
+            not right - key and bool(possible - key) for key, right, possible in rows
+        ),
+        "the key is neither right nor possible": sum(not key & (r | p) for key, r, p in rows),
+    }
+    for name, count in counts.items():
+        low, high = binomtest(count, len(rows)).proportion_ci()
+        print(f"{name}: {count} of {len(rows)} (95% interval {low:.0%} to {high:.0%})")

@@ -28,11 +28,12 @@ from ..encoders.entailment import Entailment, NliModel
 from ..encoders.image_text import ImageTextEncoder
 from ..encoders.text import SpellingEncoder, TextEncoder
 from ..shortcuts.auditing import Audit
-from ..shortcuts.estimates import Unmeasured
+from ..shortcuts.estimates import Estimate, Unmeasured
 from ..shortcuts.evidence import Reader, gather_evidence
 from ..shortcuts.guessers import Models
 from ..shortcuts.rows import Remembered
 from ..text.editing import unusable
+from ..text.filtering import Point
 from ..text.guard import Checks
 from ..text.judging import judge
 from ..text.matching import Matching
@@ -172,7 +173,8 @@ def debias(
         min_confidence = defaults.MATCHING_CONFIDENCE if is_matching else defaults.MIN_CONFIDENCE
     matching, checks = Matching(alpha, lam, regions, pool_size), Checks(None, min_confidence)
     dataset = prepare(data, out, (*repair_files(llm is not None), file_name(to or "native")), seed)
-    models = choose_models(dataset, fast, text_model, image_model, max_photos, None, device)
+    guard = entailment_model if min_confidence else None
+    models = choose_models(dataset, fast, text_model, image_model, max_photos, None, device, guard)
     twinning = _twinning(strategy, choices, hard, dataset, models)
     own = {"matching": vars(matching), "twins": {"choices": choices, "hard": hard}}
     settings = own.get(strategy, {}) | ({"keep_untreated": True} if keep_untreated else {})
@@ -220,6 +222,9 @@ def debias(
     after = _audit_after(dataset, repaired, readers, models, seed)
     if guides := guided_by(dataset) + [r.key for r in readers if repaired.by_readers]:
         run["guided_by"] = list(dict.fromkeys(guides))
+    if not repaired.curves and isinstance(probe := after.probes["question_answer"], Estimate):
+        point = Point(len(after.dataset), probe.accuracy, probe.chance)
+        repaired = replace(repaired, curves={strategy: [point]})
     judged = {"before": judge(dataset, text, seed), "after": judge(repaired.dataset, text, seed)}
     remarks = repaired.remarks
     if readers and not repaired.by_readers and strategy in ("auto", "filter", "aflite"):

@@ -21,7 +21,8 @@ from .llm import LLM, as_llm
 from .outputs import check_folder, describe_run
 from .reports import AUDIT_FILES, AuditReport
 from ..data.datasets import Dataset
-from ..data.files import InputError
+from ..data.files import InputError, warn
+from ..data.languages import language_warning
 from ..data.loading import load
 from ..encoders.image_text import ClipEncoder, ImageTextEncoder
 from ..encoders.sources import find_model, pick_device
@@ -55,6 +56,7 @@ def choose_models(
     max_photos: int,
     finetune: str | None,
     device: str,
+    entailment: object = None,  # the guard's model, if one will be used
 ) -> Models:
     """The models that these settings ask for; each is loaded when it is first needed."""
     if max_photos < 0:
@@ -69,6 +71,9 @@ def choose_models(
         find_model(finetune)
     if not any(map(dataset.pictures_of, dataset)):
         image = None
+    names = [name for name in (text, image, finetune, entailment) if isinstance(name, str)]
+    if said := language_warning(dataset.items, names):
+        warn(said)
     return Models(
         SentenceEncoder(text, device) if isinstance(text, str) else text,
         ClipEncoder(image, device) if isinstance(image, str) else image,

@@ -8,18 +8,21 @@ __all__ = ["train_probe", "cross_validate", "validate_in_parts"]
 # %% ../../nbs/shortcuts/26_probes.ipynb #22023041
 import math
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 from scipy.optimize import minimize
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from .options import Floats, Ints, Options
 from .rows import Rows
 
-
 # %% ../../nbs/shortcuts/26_probes.ipynb #8010d002
+_pools = cache(ThreadpoolController)  # finding them takes as long as fitting a small probe
+
+
 def _step_sizes(options: Options, features: Any) -> Floats:
     def squares(x: Any) -> Any:
         return x.power(2) if sparse.issparse(x) else x**2
@@ -71,7 +74,7 @@ def cross_validate(
         return np.where(folds[options.owner] == fold, features @ w, 0)
 
     # One thread for each fold beats threads inside each of these small products.
-    with threadpool_limits(1), ThreadPoolExecutor() as pool:
+    with _pools().limit(limits=1), ThreadPoolExecutor() as pool:
         return np.asarray(sum(pool.map(scores, np.unique(folds))))
 
 
@@ -109,7 +112,7 @@ def validate_in_parts(options: Options, features: Rows, folds: Ints, draft: bool
             np.bincount(rows, features.take(rows).map(lambda x: x @ w), len(features))
         )
 
-    with threadpool_limits(1), ThreadPoolExecutor(2) as pool:
+    with _pools().limit(limits=1), ThreadPoolExecutor(2) as pool:
         numbers = np.unique(folds).tolist()
         weights = dict(zip(numbers, pool.map(mean_weights, numbers), strict=True))
         return np.asarray(sum(pool.map(scores, numbers)))

@@ -80,7 +80,12 @@ def _trees(options: Options, features: Floats, folds: Ints, most: int | None = N
             train = np.flatnonzero(~test)
             train = rng.permutation(train)[:most] if most else train
             model = HistGradientBoostingClassifier(
-                max_iter=20, learning_rate=0.25, max_bins=32, early_stopping=False, random_state=0
+                max_iter=20,
+                learning_rate=0.25,
+                max_leaf_nodes=int(np.clip(len(train) // 500, 6, 31)),  # few rows fill few leaves
+                max_bins=32,
+                early_stopping=False,
+                random_state=0,
             )
             model.fit(features[train], options.is_right[train])
             scores[test] = model.decision_function(features[test])

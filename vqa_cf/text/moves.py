@@ -71,7 +71,7 @@ class Moves:
         checked, faults = check_originals(survivors, self.checks, self.text)
         by_index = dict(zip(first.kept.tolist(), checked, strict=True))
         last = replace(first, kept=first.kept[[item.id not in faults for item in checked]])
-        if faults and refilter and len(first.curve) > 1:
+        if refilter and len(first.curve) > 1 and len(faults) > len(survivors) / 50:
             again = self.filter(last.kept, suspect=True)
             last = again if again.curve else last
         singles = [by_index[index] for index in last.kept.tolist()]

@@ -135,7 +135,6 @@ _OTHERWISE = {  # why a strategy drops an item that has no fault of its own
     "groups": "too few similar questions in its split have answers that exclude its own",
 }
 _FILTERS, _TWINS = ("auto", "filter", "aflite"), ("auto", "twins")
-_ONE_POINT = (*_TWINS, "matching")  # no filter traces a curve for these
 
 
 def _name_recycled(items: list[Item]) -> list[Item]:
@@ -259,10 +258,10 @@ def repair(
     if balancing:
         part = replace(part, singles=balance_positions(part.singles, moves.rng()))
     curves = _rivals(moves, dataset, matching) if extras.compare and items else {}
-    own = (
-        moves.point([i for i in part.items if i.choices]) if strategy in _ONE_POINT else part.curve
-    )
-    curves[strategy.replace("aflite", "AFLite")] = own
+    if strategy not in (*_TWINS, "matching"):
+        curves[strategy.replace("aflite", "AFLite")] = part.curve
+    elif extras.compare:
+        curves[strategy] = moves.point([item for item in part.items if item.choices])
     kept = part.items + _open_ended(asked, strategy, moves, extras.readers, gone or ())
 
     new, dropped, untreated = {item.id: item for item in kept}, {}, {}
