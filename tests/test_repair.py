@@ -103,7 +103,7 @@ def planted():
     return vqa_cf.generate_scenes(150, shortcuts=PLANTED, questions=4, choices=(3, 4))
 
 
-@pytest.mark.parametrize("strategy", ["auto", "groups", "filter", "aflite", "matching"])
+@pytest.mark.parametrize("strategy", ["auto", "twins", "groups", "filter", "aflite", "matching"])
 def test_every_strategy_keeps_the_promises(planted, strategy):
     data = Dataset(item.replace(note=[item.id, None]) for item in planted)
     result, old = run(data, strategy), {item.id: item for item in data}
@@ -125,10 +125,15 @@ def test_every_strategy_keeps_the_promises(planted, strategy):
 
 def test_the_default_reaches_chance_and_reports_it(cli, planted, tmp_path):
     result = cli("debias", planted.save(tmp_path).sources[0], "--out", tmp_path / "out", "--fast")
-    assert result.code == 0 and result.out.startswith("Blind models now score chance.")
+    assert result.code == 0 and result.out.startswith("Our blind probes now score chance.")
     figures = json.loads((tmp_path / "out/repair.json").read_bytes())
     assert figures["kept"] > 0.6 * len(planted)
-    assert {"AFLite", "filter", "groups", "auto"} <= figures["curves"].keys()
+    assert list(figures["curves"]) == ["auto"]  # rivals run only on request
+    evidence = figures["evidence"]
+    assert evidence["certified"] + evidence["probes_only"] == figures["kept"]
+    assert min(evidence["certified"], evidence["probes_only"]) > 0
+    assert "vqa-cf audit dataset.jsonl --blind" in result.out
+    assert '<div class="verdict probes">' in (tmp_path / "out/report.html").read_text("utf-8")
     for stage, at_chance in (("before", False), ("after", True)):
         judged = figures["judge"][stage]["answer_only"]
         assert (judged["low"] < judged["chance"] < judged["high"]) == at_chance
@@ -144,7 +149,44 @@ def test_the_default_reaches_chance_and_reports_it(cli, planted, tmp_path):
 def test_a_fair_set_is_left_as_it_is():
     clean = vqa_cf.generate_scenes(100)
     result = run(clean, "auto")
-    assert (result.dropped, result.rewritten) == ({}, 0)
+    assert [item.choices for item in result.dataset] == [item.choices for item in clean]
+
+
+@pytest.mark.parametrize("position", [0, 0.5])
+def test_options_keep_their_order_unless_position_is_a_shortcut(position):
+    scenes = vqa_cf.generate_scenes(100, shortcuts={"length": 0.3, "position": position})
+    unique = Dataset(item.replace(question=f"{item.id}: {item.question}") for item in scenes)
+    report, old = vqa_cf.debias(unique, fast=True), {item.id: item.choices for item in unique}
+    moved = [item for item in report.dataset if item.choices != old[item.id]]
+    assert bool(moved) == bool(position) == (f"of {len(moved)} changed places" in str(report))
+    assert report.to_dict()["moved"] == len(moved)
+    assert all(item.original_choices == old[item.id] for item in moved)
+
+
+def test_the_default_never_shares_options_among_different_questions():
+    rng, things = np.random.default_rng(0), [f"thing{n}" for n in range(40)]
+    items = [
+        Item(
+            id=n,
+            question="What is this?" if n % 2 else f"What is this {things[n % 40]} {n}?",
+            choices=[things[n // 2 % 40], *(f"maybe {t}" for t in rng.choice(things, 2, False))],
+            answer=0,
+        )
+        for n in range(240)
+    ]
+    rewritten = [i for i in run(Dataset(items), "auto").dataset if "choice_sources" in dict(i)]
+    assert len(rewritten) > 100 and {item.question for item in rewritten} == {"What is this?"}
+
+
+def test_untreated_items_are_kept_on_request(planted):
+    others = [Item(id="open", question="Why?", answers=["rain"]), planted[0].replace(answer=None)]
+    data = Dataset([*planted.items[1:100], *others])
+    for keep in (False, True):
+        report = vqa_cf.debias(data, strategy="groups", fast=True, keep_untreated=keep)
+        assert [item.replace(source_id=item.id) in report.dataset.items for item in others] == [
+            keep
+        ] * 2
+        assert ("open" in report.dropped) != keep
 
 
 def test_the_report_says_when_chance_was_not_reached(tmp_path):
@@ -154,7 +196,7 @@ def test_the_report_says_when_chance_was_not_reached(tmp_path):
     assert "<h1>Chance was not reached.</h1>" in (tmp_path / "report.html").read_text("utf-8")
 
 
-@pytest.mark.parametrize("strategy", ["auto", "filter", "aflite", "matching"])
+@pytest.mark.parametrize("strategy", ["auto", "twins", "filter", "aflite", "matching"])
 def test_every_strategy_asks_the_guard(strategy):
     rng, names = np.random.default_rng(0), ["sofa", "couch", "lamp", "desk", "rug", "bed", "vase"]
     items = [
@@ -188,6 +230,7 @@ def test_a_yes_no_set_is_balanced_and_explained():
     ("data", "strategy", "advice"),
     [
         (yes_or_no(20), "auto", "Use the filter strategy"),
+        (yes_or_no(200), "twins", "the same question"),
         (yes_or_no(200), "groups", "Use the filter strategy"),
         (vqa_cf.generate_scenes(1), "auto", "Add items"),
         (vqa_cf.generate_scenes(5), "filter", "Add items"),

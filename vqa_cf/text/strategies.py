@@ -156,7 +156,10 @@ def _advice(strategy: str, items: list[Item]) -> str:
             "and questions that recur, or blind results"
         )
     if is_closed(items) and len(items) > 1:
-        return f"Use the filter strategy, on at least {FEWEST_ITEMS} items"
+        return (
+            "Twins need the same question with different answers. Use the filter strategy, on at "
+            f"least {FEWEST_ITEMS} items"
+        )
     alike = "the same question" if strategy in _TWINS else "similar questions"
     return (
         f"New options come from other items' answers, so each split needs {alike} with varied "

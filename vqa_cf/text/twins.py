@@ -11,6 +11,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from scipy.optimize import linear_sum_assignment
 
 from ..data.datasets import Dataset
@@ -101,7 +102,10 @@ class _Borrowing(Sharing):
 
     def _partners(self, pool: Ints) -> Floats:
         """For each item, the share of the pool that it could be in a set with."""
-        return np.asarray((self.guard.forecast(pool, pool) * ~self.guard.barred(pool)).mean(axis=1))
+        able = (self.guard.forecast(pool, pool) * ~self.guard.barred(pool)).sum(axis=1)
+        # An answer gets easier to place as its copies are used up, so all run out together.
+        copies = pd.Series(pool).groupby(self.guard.keys[pool]).cumcount().to_numpy()
+        return np.asarray((able + copies) / len(pool), dtype=np.float32)
 
     def _in_order(self, pool: Ints) -> Ints:
         return pool[np.argsort(self._partners(pool), kind="stable")]
