@@ -20,7 +20,6 @@ from vqa_cf.encoders.chat import Asker, Reply
 from vqa_cf.evaluation.talkers import Talker
 from vqa_cf.shortcuts.reader import read_blind
 from vqa_cf.text.editing import balance_positions, is_fixed, repeats_an_option
-from vqa_cf.training.vocabulary import Vocabulary
 
 
 def quiz(*choices, id="1", answer=0):
@@ -234,10 +233,3 @@ def test_other_languages_are_named_for_each_default_model():
         assert warning(question, defaults.TEXT_MODEL) is None
     for name in (defaults.ENTAILMENT_MODEL, defaults.IMAGE_MODEL, defaults.FINETUNE_MODEL):
         assert name in warning("猫在哪里？", name)
-
-
-def test_a_model_that_learned_uncut_text_says_so(caplog):
-    Vocabulary(["", "?", "cat", "猫"], ["yes", "no"], ["(other)"])
-    assert not caplog.text
-    Vocabulary(["", "猫在哪里"], ["yes", "no"], ["(other)"])
-    assert "train it again" in caplog.text

@@ -15,7 +15,11 @@ from stored import make
 from stored.make import STORED
 
 import vqa_cf
+from vqa_cf.apps.ledger import Ledger
+from vqa_cf.apps.subjects import open_subject
 from vqa_cf.data.region_features import open_features
+from vqa_cf.evaluation.protocol import load_trained
+from vqa_cf.training.ads import count_ads, with_ads
 
 REVIEWED = STORED / "review/dataset.jsonl"
 LATER = "written by a later vqa_cf; upgrade"
@@ -118,6 +122,61 @@ def test_an_unfinished_run_goes_on_from_its_weights(copy, caplog):
     assert np.mean([row in expected for row in answers(copy / "unfinished")]) >= 0.75
 
 
+def test_a_model_cuts_words_as_it_was_trained_to(tmp_path, caplog):
+    expected = read(STORED / "scripts/evaluate/predictions.json")
+    assert len({row["answer"] for row in expected}) > 2
+    report = vqa_cf.evaluate(STORED / "scripts/train", make.scripts(), split="train")
+    assert report.predictions == expected and not caplog.text
+    vqa_cf.train(make.scripts(), tmp_path, method="plain", epochs=1, fast=True)
+    new = load_trained(tmp_path / "model.safetensors").vocabulary
+    assert "猫" in new.words and {"x+y", "x-y"} <= set(new.answers) and not new.legacy
+
+
+def test_the_splits_of_an_earlier_run_can_be_drawn_again():
+    expected = read(STORED / "drawn/test.json")
+    assert make.drawn(True) == expected
+    assert all(now != then for now, then in zip(make.drawn(), expected, strict=True))
+
+
+@pytest.fixture
+def lettered(tmp_path):
+    return make.lettered(tmp_path / "questions.jsonl")
+
+
+def test_decisions_on_lettered_options_apply_whole(lettered, copy, tmp_path):
+    decisions, path = copy / "letters/decisions.jsonl", lettered.sources[0]
+    report = vqa_cf.apply_review(path, tmp_path / "out", decisions=decisions, fast=True)
+    counts = {"accepted": 1, "changed": 1, "second answer": 1, "rejected": 1, "undecided": 50}
+    assert (report.figures["decisions"], report.figures["set_aside"]) == (counts, 0)
+    assert list(report.dropped) == [lettered[1].id, lettered[2].id]
+    assert report.dataset[1].choices == ["crescent", "oval", "A. Smith", "heart"]
+
+    path.write_text(path.read_text().replace("(D) heart", "(D) club"))
+    ledger = Ledger(open_subject(path), decisions)
+    assert ledger.stale == {lettered[3].id} and len(ledger.outcomes) == 3
+
+
+def test_decisions_hold_on_items_whose_label_was_missed(write_lines):
+    ledger = Ledger(open_subject(STORED / "labels/quiz.csv"))
+    assert ledger.outcomes["0"].rejected and ledger.stale == {"2"}
+    assert (ledger.outcomes["1"].item.choices, ledger.outcomes["1"].item.answer) == (
+        ["rug", "lamp"],
+        1,
+    )
+    # Today, a label that is added after a decision makes another item.
+    row = {"id": "1", "question": "What is it?", "choices": ["sofa", "lamp"]}
+    Ledger(open_subject(write_lines([row], "new.jsonl"))).decide("1", "accept")
+    assert Ledger(open_subject(write_lines([row | {"answer": 0}], "new.jsonl"))).stale == {"1"}
+
+
+def test_a_repair_of_lettered_options_still_gives_counterfactuals(lettered):
+    repaired = vqa_cf.load(STORED / "letters/repaired.jsonl")
+    assert [item.to_record() for item in repaired] == read(STORED / "letters/repaired.jsonl")
+    items = {item.id: item for item in with_ads(lettered.items, repaired)}
+    assert count_ads(list(items.values()))["A-"] == len(repaired)
+    assert all(items[i.id].choices == [text[4:] for text in i.choices] for i in repaired)
+
+
 def test_an_inpainter_paints_the_same_picture():
     expected = np.asarray(Image.open(STORED / "inpainter/painted.png"), float)
     # Some processors paint in bfloat16.
@@ -140,7 +199,7 @@ def change_parquet_note(path, change):
 
 
 def make_later(path):
-    later = {"format_version": 2}
+    later = {"format_version": 3 if path.suffix == ".safetensors" else 2}
     if path.suffix == ".parquet":
         change_parquet_note(path, lambda note: note.update(later))
     elif path.suffix == ".safetensors":

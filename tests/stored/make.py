@@ -4,6 +4,7 @@ A sample that exists is left alone: it stands for what users have from the relea
 """
 
 import base64
+import json
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -15,16 +16,20 @@ import numpy as np
 from PIL import Image
 
 import vqa_cf
+from vqa_cf.apps.ledger import Ledger
+from vqa_cf.apps.subjects import open_subject
 from vqa_cf.apps.train_inpainter import load_spl
 from vqa_cf.data.planted_priors import planted_priors
 from vqa_cf.data.region_features import open_features
 from vqa_cf.data.writing import write
+from vqa_cf.evaluation.choice_protocol import ChoiceStudy
 from vqa_cf.evaluation.protocol import Study
 from vqa_cf.images import learning
 from vqa_cf.images.inpainters import remove
 from vqa_cf.images.network import Architecture
 from vqa_cf.models.single_stream import Shape
 from vqa_cf.training import choice_recipes, recipes
+from vqa_cf.training.splits import divide
 
 STORED = Path(__file__).parent
 EPOCHS = 20
@@ -37,32 +42,33 @@ def load(name="scenes", count=None):
     return vqa_cf.Dataset(data.items[:count], data.images, sources=data.sources)
 
 
-def train(out):
+def train(out, data=None):
     tiny = replace(recipes.PRESETS["small"], hidden=8, width=8, dropout=0.0)
     tiny = replace(tiny, schedule=replace(tiny.schedule, rate=0.02))
     with patch.dict(recipes.PRESETS, small=tiny):
-        return vqa_cf.train(load("priors"), out, method="two-stage", epochs=EPOCHS, fast=True)
+        data = data or load("priors")
+        return vqa_cf.train(data, out, method="two-stage", epochs=EPOCHS, fast=True)
 
 
-def train_until_the_last_epoch(out):
-    validate, epochs = Study.validate, iter(range(1, EPOCHS + 1))
+def train_until_the_last_epoch(out, train=train, kind=Study, last=EPOCHS):
+    validate, epochs = kind.validate, iter(range(1, last + 1))
 
     def interrupted(study, learner):
-        if next(epochs) == EPOCHS:
+        if next(epochs) == last:
             raise KeyboardInterrupt
         return validate(study, learner)
 
-    with patch.object(Study, "validate", interrupted), suppress(KeyboardInterrupt):
+    with patch.object(kind, "validate", interrupted), suppress(KeyboardInterrupt):
         train(out)
 
 
-def train_scorer(out):
+def train_scorer(out, data=None, ads=STORED / "debias"):
     tiny = replace(choice_recipes.CHOICE_PRESETS["small"], width=8)
     with (
         patch.dict(choice_recipes.CHOICE_PRESETS, small=tiny),
         patch("vqa_cf.evaluation.choice_protocol.Shape", partial(Shape, width=8, inner=8)),
     ):
-        vqa_cf.train(load(), out, method="ict", ads=STORED / "debias", epochs=10, fast=True)
+        vqa_cf.train(data or load(), out, method="ict", ads=ads, epochs=10, fast=True)
 
 
 def paint(inpainter):
@@ -114,6 +120,84 @@ def save_scenes(out):
     save_small(vqa_cf.generate_scenes(9, shortcuts=planted, questions=6, long_answers=0), out)
 
 
+def scripts():
+    """Chinese, Thai and Hindi questions, with answers that differ only in their signs."""
+    asked = ["猫在哪里？", "这是什么颜色？", "แมวอยู่ที่ไหน", "बिल्ली कहाँ है?", "किताब किसकी है?"]
+    answers, data = ["x+y", "x-y", "-2", "(1,2)", "+3"], load("priors")
+    items = [
+        item.replace(question=asked[n % 5], answers=[answers[n % 5]], question_type=None)
+        for n, item in enumerate(data)
+    ]
+    return vqa_cf.Dataset(items, data.images)
+
+
+def save_scripts(out):
+    learn = partial(train, data=scripts())
+    learn(out / "train")
+    train_until_the_last_epoch(out / "unfinished", learn)
+    vqa_cf.evaluate(out / "train", scripts(), out / "evaluate", split="train")
+
+
+def lettered(path):
+    """A file of the scenes with options such as "(A) star", and its items."""
+
+    def with_letters(item):
+        choices = [f"({letter}) {text}" for letter, text in zip("ABCD", item.choices, strict=True)]
+        return item.replace(choices=choices, answers=None, objects=None)
+
+    vqa_cf.Dataset(map(with_letters, load())).write(path)
+    return vqa_cf.load(path, images=STORED / "scenes/images")
+
+
+def save_letters(out):
+    with TemporaryDirectory() as scratch:
+        data = lettered(Path(scratch, "questions.jsonl"))
+        vqa_cf.debias(data, scratch + "/debias", strategy="groups", fast=True)
+        vqa_cf.load(scratch + "/debias/dataset.jsonl").write(out / "repaired.jsonl")
+        learn = partial(train_scorer, data=data, ads=out / "repaired.jsonl")
+        learn(out / "train")
+        train_until_the_last_epoch(out / "unfinished", learn, ChoiceStudy, 10)
+        vqa_cf.evaluate(out / "train", data, out / "evaluate")
+        ledger = Ledger(open_subject(data), out / "decisions.jsonl")
+        ledger.decide(data[0].id, "accept")
+        ledger.decide(data[1].id, "reject")
+        ledger.decide(data[2].id, "second_answer", (data[2].answer + 1) % 4)
+        ledger.decide(data[3].id, "edit", 1, "(B) oval")
+        ledger.decide(data[3].id, "edit", 2, "A. Smith")
+
+
+def save_labels(out):
+    out.mkdir()
+    rows = [f"{n},What is item {n}?,(A) sofa,(B) lamp,,B\n" for n in range(3)]
+    (out / "quiz.csv").write_text("".join(["id,question,A,B,answer,label\n", *rows]))
+    ledger = Ledger(open_subject(out / "quiz.csv"))
+    ledger.decide("0", "reject")
+    ledger.decide("1", "edit", 0, "(A) rug")
+    ledger.decide("2", "second_answer", 1)
+
+
+def drawn(*rule):
+    """The test items that are drawn from a set with no splits, some copies and shared options."""
+    options = [[f"x{sign}{n // 4}" for sign in "+-*/"] for n in range(120)]
+    items = [
+        vqa_cf.Item(
+            id=str(n),
+            question=f"What is term {n % 100}?",
+            caption="A sum.",
+            choices=[options[n % 100][n % 4], options[(n + 1) % 100][(n + 1) % 4]],
+            answer=0,
+            answers=["x"],
+        )
+        for n in range(120)
+    ]
+    return [[item.id for item in divide(items, choices, *rule).test] for choices in (False, True)]
+
+
+def save_drawn(out):
+    out.mkdir()
+    (out / "test.json").write_text(json.dumps(drawn()) + "\n")
+
+
 # What each command leaves in its folder.
 RUNS = {
     "audit": lambda out: vqa_cf.audit(load(), out, fast=True),
@@ -133,11 +217,16 @@ SAMPLES = {
     "inpainter": train_inpainter,
     "features": store_features,
     **RUNS,
+    "scripts": save_scripts,
+    "letters": save_letters,
+    "labels": save_labels,
+    "drawn": save_drawn,
 }
 
 if __name__ == "__main__":
     for name, make in SAMPLES.items():
         if not (STORED / name).exists():
             make(STORED / name)
-            (STORED / name / "report.html").unlink(missing_ok=True)  # large, and only for people
+            for report in (STORED / name).rglob("report.html"):
+                report.unlink()  # large, and only for people
             print("Wrote", name)

@@ -30,6 +30,7 @@ class Saved(Decision):
 
     seen: str  # the item's fingerprint
     key: str  # unique to the line
+    legacy: bool = True  # from the first release, whose lines lack this field
 
 
 class Undo(BaseModel):

@@ -18,6 +18,7 @@ import pandas as pd
 from .journal import Journal, Line, Sample, Saved, Undo, new_key, stamp
 from .subjects import Subject
 from ..data.files import InputError, located
+from ..data.fixed_options import as_written, without_letter
 from ..data.items import Item
 from vqa_cf.text.decisions import (
     VERDICTS,
@@ -55,15 +56,31 @@ class Ledger:
         # A window undoes its own decisions, then those from before it opened.
         self._undoable = {line.key for line in self._holding}
 
+    def _current(self, line: Saved) -> Saved | None:
+        """A decision in the terms of its item as it is read now; None if that has changed."""
+        if (item := self.subject.items.get(line.id)) is None:
+            return None
+        if line.seen == self._seen(line.id):
+            return line
+        # The first release kept the options' letters, and missed a label in a second column.
+        shown = as_written(item)
+        if not line.legacy or line.seen not in map(
+            fingerprint, [shown, shown.replace(answer=None)]
+        ):
+            return None
+        if line.action == "second_answer" and line.option == item.answer:
+            return None  # the reviewer named the label that was missed
+        return line.model_copy(update={"text": line.text and without_letter(line.text, item)})
+
     def refresh(self) -> None:
         """Take in what has been written since."""
         self.journal.refresh()
         if self._replayed == self.journal.lines:
             return
         items, holding, stale = self.subject.items, [], set()
-        for place, line in self.journal.standing():
-            if line.id not in items or line.seen != self._seen(line.id):
-                stale.add(line.id)
+        for place, saved in self.journal.standing():
+            if (line := self._current(saved)) is None:
+                stale.add(saved.id)
             elif why := misfit(items[line.id], line):
                 raise InputError(f"{place}, {why}")
             else:
@@ -103,7 +120,7 @@ class Ledger:
             raise InputError(f"no item has the id {name!r}")
         with located(f"item {name!r}"):
             said: dict[str, Any] = {"action": action, "option": option, "text": text}
-            line = Saved(id=name, seen=self._seen(name), key=new_key(), **said)
+            line = Saved(id=name, seen=self._seen(name), key=new_key(), legacy=False, **said)
         if why := misfit(item, line):
             raise InputError(f"item {name!r}, {why}")
         self.refresh()

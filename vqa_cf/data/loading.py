@@ -19,6 +19,7 @@ from .arrow import open_hugging_face, open_parquet, open_saved
 from .columns import QUESTION_KEYS, parse_columns
 from .datasets import Dataset
 from .files import InputError, read_document, warn
+from .fixed_options import unlettered
 from .readers import READERS, read_items, recognise
 from .requirements import check_version
 from .rows import Settings, Source, column_key, open_frame, open_json
@@ -161,4 +162,4 @@ def load(
                 f"{given}: none of its pictures is the 'image' of an item in {source.name}"
             )
         sources += files
-    return Dataset(items, root, sources=sources, format=format, skipped=skipped)
+    return Dataset(map(unlettered, items), root, sources=sources, format=format, skipped=skipped)

@@ -21,7 +21,6 @@ from vqa_cf.data.benchmarks import (
 )
 from .columns import LABEL_KEYS, LABEL_ROLES, find_columns
 from .files import InputError, Row, located, warn
-from .fixed_options import without_letters
 from .items import Item
 from .native import check_row_version, native_item
 from .requirements import LaterFormat
@@ -159,14 +158,6 @@ def recognise(source: Source, as_table: bool = False) -> str:
 
 
 # %% ../../nbs/data/06e_readers.ipynb #b94eb924
-def _unlettered(item: Item) -> Item:
-    # An item with a `source_id` is our own output, and a review or a score may rest on its text.
-    if item.choices is None or item.source_id is not None:
-        return item
-    choices = without_letters(item.choices)
-    return item if choices == item.choices else item.replace(choices=choices)
-
-
 def read_items(
     source: Source, format: str, settings: Settings, skip_bad: bool = False
 ) -> tuple[list[Item], list[str]]:  # the items, and a message for each skipped row
@@ -183,7 +174,7 @@ def read_items(
                 raise row
             if versioned:
                 check_row_version(row)
-            item = _unlettered(read(row))
+            item = read(row)
             if (first := seen.setdefault(item.id, row.place)) != row.place:
                 where, here = (p.removeprefix(f"{source.name}, ") for p in (first, row.place))
                 message = f"{row.place}: id {item.id!r} is repeated; it was first used at {where}"

@@ -21,7 +21,7 @@ from ..data.files import InputError, require_file, whole_file
 from ..data.requirements import check_version
 
 # %% ../../nbs/encoders/16_checkpoints.ipynb #83b848ef
-_FORMAT_VERSION = 1
+_VERSIONS = {"answerer": 2, "scorer": 2, "progress": 2}  # other kinds have only a first
 
 
 def _tensors(part: nn.Module | Optimizer) -> dict[str, Tensor]:
@@ -43,7 +43,7 @@ def save_checkpoint(
         for name, part in parts.items()
         for key, value in _tensors(part).items()
     }
-    header = {"format_version": _FORMAT_VERSION, "kind": kind, "config": config}
+    header = {"format_version": _VERSIONS.get(kind, 1), "kind": kind, "config": config}
     with whole_file(path) as partial:
         partial.write_bytes(save(tensors, {"vqa_cf": json.dumps(header, sort_keys=True)}))
 
@@ -71,7 +71,7 @@ def kind_of(path: Path) -> str:
 def read_config(path: Path, kind: str) -> dict[str, Any]:
     """The settings in a checkpoint of this kind."""
     if header := _header(path):
-        check_version(path, header.get("format_version"), _FORMAT_VERSION)
+        check_version(path, header.get("format_version"), _VERSIONS.get(header.get("kind"), 1))
     if header.get("kind") != kind:
         raise InputError(f"{path}: not a vqa_cf checkpoint of the kind {kind!r}")
     return dict(header["config"])

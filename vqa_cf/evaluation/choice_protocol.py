@@ -55,6 +55,7 @@ class TrainedScorer:
     models: dict[str, str]  # fingerprints of the encoders, by role
     data: str  # the digest of train and val
     taught: frozenset[str] = field(repr=False)  # a hash of each training question and its picture
+    legacy: bool = False  # whether it was trained by the first release's rules
 
     def has_seen(self, item: Item) -> bool:
         """Whether the model was trained on this question about this picture."""
@@ -67,7 +68,7 @@ class TrainedScorer:
             "sources": asdict(self.sources),
             "taught": sorted(self.taught),
             "space": self.space and self.space.axes.shape,
-        } | {name: getattr(self, name) for name in ("width", "models", "data")}
+        } | {name: getattr(self, name) for name in ("width", "models", "data", "legacy")}
         if isinstance(model := self.learner.model, SingleStream):
             config |= {"shape": asdict(model.shape), "pieces": model.pieces.config}
         parts = {"model": model} | ({"space": self.space} if self.space else {})
@@ -112,7 +113,9 @@ def load_scorer(path: Path, own: nn.Module | None = None) -> TrainedScorer:
     except (KeyError, TypeError) as error:
         raise InputError(f"{path}: its config is damaged ({error})") from None
     restore(path, model=model, **({"space": space} if space else {}))
-    return TrainedScorer(recipe.learner(model), space, recipe, *rest, taught)
+    return TrainedScorer(
+        recipe.learner(model), space, recipe, *rest, taught, config.get("legacy", True)
+    )
 
 
 # %% ../../nbs/evaluation/73a_choice_protocol.ipynb #18e03b9f
@@ -129,6 +132,7 @@ class ChoiceStudy:
         self, splits: Splits, sights: Sights, preset: str, own: nn.Module | None = None
     ) -> None:
         self._sights, self._digest, self._preset = sights, splits.digest, CHOICE_PRESETS[preset]
+        self._legacy = splits.legacy
         pictured = [item for item in splits.train if sights.sees(item)]
         self.train, self.val, self._own = pictured or splits.train, splits.val, own
         if pictured and own is None and self._preset.width:
@@ -156,7 +160,7 @@ class ChoiceStudy:
         sights = self._sights
         about = self.width, sights.sources, sights.models, self._digest
         return TrainedScorer(
-            learner, sights.space, recipe, *about, frozenset(map(_mark, self.train))
+            learner, sights.space, recipe, *about, frozenset(map(_mark, self.train)), self._legacy
         )
 
     def validate(self, learner: ChoiceLearner) -> float:

@@ -43,6 +43,11 @@ class Trained:
     models: dict[str, str]  # fingerprints of the encoders, by role
     data: str  # the digest of train and val
 
+    @property
+    def legacy(self) -> bool:
+        """Whether it was trained by the first release's rules."""
+        return self.vocabulary.legacy
+
     def save(self, path: Path) -> None:
         """Write the model."""
         config: dict[str, Any] = {
@@ -96,7 +101,7 @@ class Study:
         self._senses, self._digest, size = senses, splits.digest, PRESETS[preset]
         seen = [item for item in splits.train if senses.sees(item)]
         items = seen or splits.train  # only a question-only model gets here without pictures
-        self.vocabulary, targets = learn_vocabulary(items)
+        self.vocabulary, targets = learn_vocabulary(items, splits.legacy)
         if len(items) < 2:
             raise InputError("too few items: training needs two or more, each with its picture")
         if seen and size.width:

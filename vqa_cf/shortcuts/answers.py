@@ -15,7 +15,7 @@ import pandas as pd
 from scipy import sparse
 
 from ..data.items import Item
-from ..data.wording import terms
+from ..data.wording import terms, words
 from .options import Floats, Ints
 
 
@@ -38,6 +38,14 @@ def answer_form(answer: str) -> str:
     return " ".join(kept if any(map(str.isalnum, kept)) else tokens) or answer.strip()
 
 
+def _legacy_form(answer: str) -> str:
+    """The first release's, which numbered the answers of the runs that it began."""
+    tokens = [DIGITS.get(word, word.replace(",", "")) for word in words(answer, legacy=True)]
+    form = " ".join([word for word in tokens if word not in ("a", "an", "the")] or tokens)
+    negative = answer.lstrip().startswith("-") and form[:1].isdigit()
+    return f"-{form}" if negative else form or answer.strip()
+
+
 def heaviest(
     weights: Any,  # sparse rows, none negative
 ) -> Ints:
@@ -54,14 +62,15 @@ def heaviest(
 class Answers:
     """The reference answers of the items that have them and no options."""
 
-    def __init__(self, items: Iterable[Item]) -> None:
+    def __init__(self, items: Iterable[Item], legacy: bool = False) -> None:
         self.items = [item for item in items if item.choices is None and item.answers]
         references = [item.answers or [] for item in self.items]
         self.references: Ints = np.array([len(given) for given in references], dtype=int)  # r
         spelled, spellings = pd.factorize(np.fromiter(chain(*references), dtype=object))
         # Numbered in alphabetical order, so that ties do not depend on the order of the items.
         form_of, forms = pd.factorize(
-            np.array([*map(answer_form, spellings)], dtype=object), sort=True
+            np.array([*map(_legacy_form if legacy else answer_form, spellings)], dtype=object),
+            sort=True,
         )
         rarest_first = np.argsort(np.bincount(spelled), kind="stable")
         usual = dict(zip(form_of[rarest_first], spellings[rarest_first], strict=True))

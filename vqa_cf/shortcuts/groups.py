@@ -24,7 +24,7 @@ from scipy.cluster.hierarchy import DisjointSet
 from sklearn.model_selection import GroupKFold
 
 from ..data.items import Item
-from ..data.wording import answer_key
+from ..data.wording import answer_key, legacy_key
 from .copies import find_copies
 from .options import Ints, Options
 
@@ -40,10 +40,10 @@ def _sharing(keys: Iterable[Iterable[str]]) -> _Links:
     return [members for members in users.values() if len(members) > 1]
 
 
-def _recycled(options: Options) -> _Links:
+def _recycled(options: Options, legacy: bool) -> _Links:
     if not len(options):
         return []
-    distinct = [answer_key(text) for text in options.texts]
+    distinct = list(map(legacy_key if legacy else answer_key, options.texts))
     keys = [distinct[text] for text in options.text_of.tolist()]
     uses, right = Counter(keys), Counter(keys[row] for row in options.right.tolist())
     most = 4 * int(options.sizes.max())
@@ -74,14 +74,14 @@ def _join(count: int, firm: _Links, loose: _Links, largest: float) -> tuple[Ints
     return np.unique([sets[index] for index in range(count)], return_inverse=True)[1], cut
 
 
-def _photos(items: Sequence[Item]) -> _Links:
-    copies = [same.indices for same in find_copies(items)]
+def _photos(items: Sequence[Item], legacy: bool) -> _Links:
+    copies = [] if legacy else [same.indices for same in find_copies(items)]
     return copies + _sharing(item.image_names for item in items)
 
 
-def photo_groups(items: Sequence[Item]) -> Ints:
+def photo_groups(items: Sequence[Item], legacy: bool = False) -> Ints:
     """A number for each item, the same for items that share a picture."""
-    return _join(len(items), _photos(items), [], math.inf)[0]
+    return _join(len(items), _photos(items, legacy), [], math.inf)[0]
 
 
 @dataclass(frozen=True)
@@ -95,14 +95,17 @@ class Groups:
     declared: bool = False  # whether `group` fields name most such ties, each inside one split
 
 
-def find_groups(options: Options) -> Groups:
+def find_groups(
+    options: Options,
+    legacy: bool = False,  # as the first release did, which drew its models' splits from them
+) -> Groups:
     """Group items by their `group` field, their pictures and their recycled answers."""
-    count, photos = len(options), _photos(options.items)
+    count, photos = len(options), _photos(options.items, legacy)
     by_photo = _join(count, photos, [], math.inf)[0]
     declared = _sharing([item.group] if item.group else [] for item in options.items)
     loners = [index for index, item in enumerate(options.items) if not item.group]
     among = Options(options.items[index] for index in loners) if declared else options
-    recycled = _recycled(among)
+    recycled = _recycled(among, legacy)
     if declared:
         recycled = [[loners[index] for index in link] for link in recycled]
     if not declared and not recycled:

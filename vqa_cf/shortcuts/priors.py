@@ -26,12 +26,12 @@ from .options import Floats, Ints, indicator
 _LONGEST_OPENING, _SMALLEST_TYPE, _POOLED = 4, 10, "(other)"
 
 
-def question_types(items: Sequence[Item]) -> list[str]:
+def question_types(items: Sequence[Item], legacy: bool = False) -> list[str]:
     """The type of each item, given or derived."""
     named = Counter(item.question_type for item in items)
     given = [i.question_type if named[i.question_type] >= _SMALLEST_TYPE else None for i in items]
     asked = Counter(() if all(given) else (item.question for item in items))
-    starts = {question: tuple(words(untag(question))[:_LONGEST_OPENING]) for question in asked}
+    starts = {q: tuple(words(untag(q), legacy)[:_LONGEST_OPENING]) for q in asked}
     uses = Counter[tuple[str, ...]]()
     for question, start in starts.items():
         for length in range(len(start)):

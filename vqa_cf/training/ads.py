@@ -13,6 +13,7 @@ from pydantic import BaseModel
 
 from ..data.datasets import Dataset
 from ..data.files import InputError, located
+from ..data.fixed_options import as_written, without_letter
 from ..data.items import Item
 
 
@@ -46,14 +47,23 @@ def synthetic(item: Item) -> Synthetic:
 
 # %% ../../nbs/training/60b_ads.ipynb #833eef85
 def _given(item: Item, derived: Item, source: Dataset) -> Item:
-    if (derived.question, derived.right_choice) != (item.question, item.right_choice):
+    # What the first release derived still has the letters that are now taken off the options.
+    lettered = derived.right_choice == as_written(item).right_choice
+
+    def read(text: str) -> str:
+        return without_letter(text, item) if lettered else text
+
+    if derived.question != item.question or not (
+        lettered or derived.right_choice == item.right_choice
+    ):
         raise InputError(f"item {item.id!r} has another question or answer there")
     made, fields = synthetic(derived), dict[str, object]()
     if made.a_minus:
-        fields |= {"choices": derived.choices, "answer": derived.answer}
+        choices = [*map(read, derived.choices or [])]
+        fields |= {"choices": choices, "answer": derived.answer}
         fields["original_distractors"] = synthetic(item).a_d
     if made.a_plus:
-        fields["answer_plus"] = made.a_plus
+        fields["answer_plus"] = read(made.a_plus)
     for side in ("image_plus", "image_minus"):
         if name := getattr(derived, side):
             fields[side] = str(source.counterfactual(name) or name)

@@ -7,6 +7,7 @@ __all__ = ["Reader", "picture_of", "no_vectors", "padded", "Examples"]
 
 # %% ../../nbs/training/61_examples.ipynb #9f4d2eac
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from itertools import zip_longest
 from typing import Any
 
@@ -29,9 +30,9 @@ def picture_of(item: Item) -> str:
     return next(iter(item.image_names), "")
 
 
-def no_vectors(questions: Sequence[str]) -> list[Vectors]:
+def no_vectors(questions: Sequence[str], legacy: bool = False) -> list[Vectors]:
     """The `Reader` of a model that learns its own word vectors."""
-    return [np.zeros((len(tokens(question)), 0), dtype=np.float32) for question in questions]
+    return [np.zeros((len(tokens(q, legacy)), 0), dtype=np.float32) for q in questions]
 
 
 def padded(arrays: Sequence[Any]) -> tuple[Tensor, Tensor]:
@@ -52,13 +53,13 @@ class Examples:
         items: Sequence[Item],
         vocabulary: Vocabulary,
         regions: Mapping[str, Vectors],  # (regions, width), by `picture_of`
-        read: Reader = no_vectors,
+        read: Reader | None = None,  # by default, `no_vectors`
         targets: Any = None,  # sparse, from `learn_vocabulary`
     ) -> None:
         self.items, self.vocabulary, self.targets = items, vocabulary, targets
-        self._regions, self._read = regions, read
+        self._regions, self._read = regions, read or partial(no_vectors, legacy=vocabulary.legacy)
         self._pictures = [picture_of(item) for item in items]
-        said = [tokens(item.question) for item in items]
+        said = [tokens(item.question, vocabulary.legacy) for item in items]
         number = {word: n for n, word in enumerate(vocabulary.words)}
         self._words = [np.array([number.get(word, 0) for word in own]) for own in said]
         self._photos, self._texts = (

@@ -25,7 +25,7 @@ from ..encoders.memory import on_disk
 from ..encoders.tokens import TokenEncoder
 from ..models.space import Space
 from .album import Album, Sources
-from .examples import Examples, Reader, no_vectors, picture_of
+from .examples import Examples, Reader, picture_of
 from .vocabulary import Vocabulary, tokens
 
 
@@ -103,7 +103,7 @@ class Senses(Album):
         assert self.space is not None and self._joint is not None
         return self.space.words(torch.from_numpy(self._joint.encode_texts(texts))).numpy()
 
-    def _reader(self, items: Sequence[Item]) -> Reader:
+    def _reader(self, items: Sequence[Item], legacy: bool) -> Reader | None:
         questions = list(dict.fromkeys(item.question for item in items))
         if self._tokens:
             questions.sort(key=len)
@@ -112,10 +112,11 @@ class Senses(Album):
             read = dict(zip(questions, on_disk(chain.from_iterable(parts)), strict=True))
             return lambda asked: [read[question] for question in asked]
         if not self.aligned:
-            return no_vectors
+            return None
         number: dict[str, int] = {}
         rows = {
-            q: np.array([number.setdefault(w, len(number)) for w in tokens(q)]) for q in questions
+            q: np.array([number.setdefault(w, len(number)) for w in tokens(q, legacy)])
+            for q in questions
         }
         table = self.word_vectors(list(number))
         return lambda asked: [table[rows[question]] for question in asked]
@@ -134,4 +135,4 @@ class Senses(Album):
         blank = np.zeros((self.places or 1, width), dtype=np.float32)
         mapped = regions if self.sources.stored and not space else on_disk(regions)
         found = _Regions(dict(zip(names, mapped, strict=True)), blank)
-        return Examples(items, vocabulary, found, self._reader(items), targets)
+        return Examples(items, vocabulary, found, self._reader(items, vocabulary.legacy), targets)

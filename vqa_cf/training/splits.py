@@ -30,11 +30,14 @@ def hold_out(
     items: Sequence[Item],
     seed: int = 0,
     choices: bool = False,  # also keep together the items that share recycled options
+    legacy: bool = False,
 ) -> tuple[list[Item], list[Item]]:
     """The items of nine photos in ten, and those of the rest."""
     groups = np.zeros(0, dtype=int)
     if items:
-        groups = find_groups(Options(items)).labels if choices else photo_groups(items)
+        groups = (
+            find_groups(Options(items), legacy).labels if choices else photo_groups(items, legacy)
+        )
     count = len(set(groups))
     if count < 2:
         raise InputError("too few items: a split can only be held out from two pictures or more")
@@ -58,6 +61,7 @@ class Splits:
     test: list[Item]  # may be empty, or unlabelled
     notes: tuple[str, ...]
     choices: bool = False  # whether the task is to pick an option
+    legacy: bool = False
 
     @property
     def digest(self) -> str:
@@ -68,7 +72,11 @@ class Splits:
         return hashlib.sha256(json.dumps(rows).encode()).hexdigest()
 
 
-def divide(items: Sequence[Item], choices: bool = False) -> Splits:
+def divide(
+    items: Sequence[Item],
+    choices: bool = False,
+    legacy: bool = False,  # for a run from the first release: by its rules
+) -> Splits:
     """Take the file's splits, and draw those that it lacks."""
     labelled = [i for i in items if (i.right_choice is not None if choices else i.answers)]
     if not choices:
@@ -87,9 +95,9 @@ def divide(items: Sequence[Item], choices: bool = False) -> Splits:
         found = ", ".join(map(repr, sorted(named)[:5]))
         raise InputError(f"field 'split': no item with answers is in 'train'; found {found}")
     if named in ({"all"}, {"val"}):
-        train, test = hold_out(train, choices=choices)
+        train, test = hold_out(train, choices=choices, legacy=legacy)
         notes.append("With no splits given, test is a tenth of the pictures, with the same priors.")
     if not val:
-        train, val = hold_out(train, choices=choices)
+        train, val = hold_out(train, choices=choices, legacy=legacy)
         notes.append("A tenth of the training pictures was held out as val.")
-    return Splits(train, val, test, tuple(notes), choices)
+    return Splits(train, val, test, tuple(notes), choices, legacy)

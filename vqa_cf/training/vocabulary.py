@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ..data.files import InputError, warn
+from ..data.files import InputError
 from ..data.items import Item
 from ..data.wording import words
 from ..encoders.tokens import MAX_TOKENS
@@ -24,14 +24,14 @@ from ..shortcuts.priors import question_types
 _MOST_ANSWERS, _RAREST_WORD = 3000, 3
 
 
-def tokens(question: str) -> list[str]:
+def tokens(question: str, legacy: bool = False) -> list[str]:
     """The words that a model reads: at least one, and at most 14."""
-    return words(question)[:MAX_TOKENS] or ["?"]
+    return words(question, legacy)[:MAX_TOKENS] or ["?"]
 
 
-def references(items: Sequence[Item]) -> Answers:
+def references(items: Sequence[Item], legacy: bool = False) -> Answers:
     """The soft scores of labelled items, whether or not they also have options."""
-    return Answers(item.model_copy(update={"choices": None}) for item in items)
+    return Answers((item.model_copy(update={"choices": None}) for item in items), legacy)
 
 
 @dataclass(frozen=True)
@@ -41,10 +41,7 @@ class Vocabulary:
     words: list[str]  # the first stands for any other word
     answers: list[str]
     types: list[str]  # the first stands for any other type
-
-    def __post_init__(self) -> None:
-        if any(tokens(word) != [word] for word in self.words[1:] if word.isalpha()):
-            warn("this model learned text without spaces in uncut runs; train it again to use it")
+    legacy: bool = True  # words are cut as in the first release, whose files lack this field
 
     def kinds(self, items: Sequence[Item]) -> list[int]:
         """The number of each item's type."""
@@ -53,25 +50,29 @@ class Vocabulary:
         def kind(item: Item) -> int:
             if item.question_type in number:
                 return number[item.question_type]
-            said = tokens(item.question)
+            said = tokens(item.question, self.legacy)
             openings = (" ".join(said[:length]) for length in range(len(said), 0, -1))
             return next((number[opening] for opening in openings if opening in number), 0)
 
         return [kind(item) for item in items]
 
 
-def learn_vocabulary(train: Sequence[Item]) -> tuple[Vocabulary, Any]:
+def learn_vocabulary(
+    train: Sequence[Item],
+    legacy: bool = False,  # for a run from the first release: by its rules
+) -> tuple[Vocabulary, Any]:
     """The vocabulary of labelled items, and their targets as sparse rows."""
-    given = references(train)
+    given = references(train, legacy)
     if len(given.texts) < 2:
         raise InputError("field 'answers': training needs two different answers or more")
     uses = np.bincount(given.commonest, minlength=len(given.texts))
     repeated = int((uses > 1).sum())
     kept = np.argsort(-uses, kind="stable")[: repeated if repeated > 1 else None][:_MOST_ANSWERS]
-    said = Counter(word for item in train for word in tokens(item.question))
+    said = Counter(word for item in train for word in tokens(item.question, legacy))
     vocabulary = Vocabulary(
         ["", *sorted(word for word, count in said.items() if count >= _RAREST_WORD)],
         [given.texts[n] for n in kept],
-        ["(other)", *sorted(set(question_types(train)) - {"(other)"})],
+        ["(other)", *sorted(set(question_types(train, legacy)) - {"(other)"})],
+        legacy,
     )
     return vocabulary, given.scores[:, kept]
