@@ -87,13 +87,13 @@ def test_nothing_is_dropped_for_a_reader_at_chance(quiz, reader):
     assert not report.dropped and "now" not in report.verdict.headline
 
 
-def test_a_result_does_not_count_for_new_options(scenes, write_lines):
-    marks = write_lines([{"id": item.id, "correct": True} for item in scenes], "marks.jsonl")
-    report = vqa_cf.debias(scenes, blind=marks, fast=True)
+def test_what_readers_answer_is_twinned_and_their_results_then_lapse(write_lines):
+    answers = ["beach", "zoo", "kitchen"]
+    items = [Item(id=n, question="Where?", choices=[answers[n % 3], "?"], answer=0) for n in range(24)]
+    marks = write_lines([{"id": item.id, "correct": True} for item in items], "marks.jsonl")
+    report = vqa_cf.debias(Dataset(items), blind=marks, fast=True)
     assert len(report.dataset) == report.after.evidence.certified > 20
-    counted = report.after.to_frame()["reader:marks"].notna().sum()
-    old = {item.id: item.choices for item in scenes}
-    assert counted == sum(item.choices == old[item.id] for item in report.dataset)
+    assert report.after.to_frame()["reader:marks"].isna().all()
 
 
 def test_an_llm_reads_for_a_repair_with_or_without_options(cli, serve, write_lines, tmp_path):

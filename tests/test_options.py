@@ -98,7 +98,7 @@ def test_chat_models_see_a_fixed_item_in_one_order():
         quiz(*(["cup", "kite", "hat"] if n % 2 else fixed), id=str(n), answer=1) for n in range(8)
     ]
     reader, talker = Knowing(), Knowing()
-    reading, right = read_blind(Dataset(items), Asker(reader), 0)
+    reading, right, _ = read_blind(Dataset(items), Asker(reader), 0)
     assert (reading.items, reading.every_rotation, right.tolist()) == (8, 100, [1] * 8)
     picks = Talker(Asker(talker), Dataset(items)).choose(items, blind=False)
     assert [pick.turns for pick in picks] == [[1], [1, 1, 1]] * 4

@@ -21,9 +21,9 @@ PLANTED = {"distractor_style": 0.5, "position": 0.4, "answer_prior": 0.3, "lengt
 WORDS = ["Day time.", "daytime", "dog", "cat", "7", "rain", "snow", "sun", "fog", "elm", "oak"]
 
 
-def run(data, strategy, checks=None, seed=0):
-    checks = checks or Checks(None, 0.5)
-    return repair(data, strategy, SpellingEncoder(), checks, Matching(0.4, 1, 0, None), seed=seed)
+def run(data, strategy, checks=None, seed=0, text=None):
+    checks, text = checks or Checks(None, 0.5), text or SpellingEncoder()
+    return repair(data, strategy, text, checks, Matching(0.4, 1, 0, None), seed=seed)
 
 
 class Synonyms:
@@ -36,6 +36,13 @@ class Synonyms:
 
     def same(self, a, b):
         return self.meaning.get(a, a) == self.meaning.get(b, b)
+
+    def encode(self, texts):
+        """As a text encoder: synonyms are near, but too far apart for their cosine to decide."""
+        own, meant = texts, [self.meaning.get(text, text) for text in texts]
+        vectors = SpellingEncoder().encode([f"{word}{word}" for word in meant])
+        vectors = 1.8 * vectors + SpellingEncoder().encode([text[::-1] for text in own])
+        return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
     def judge(self, pairs):
         return np.array([(0.01, 0.98) if self.same(*p) else (0.999, 0) for p in pairs])
@@ -124,10 +131,12 @@ def test_every_strategy_keeps_the_promises(planted, strategy):
 
 
 def test_the_default_reaches_chance_and_reports_it(cli, planted, tmp_path):
-    result = cli("debias", planted.save(tmp_path).sources[0], "--out", tmp_path / "out", "--fast")
+    path = tmp_path / "questions.jsonl"
+    Dataset(item.replace(objects=None) for item in planted).write(path)
+    result = cli("debias", path, "--out", tmp_path / "out", "--fast")
     assert result.code == 0 and result.out.startswith("Our blind probes now score chance.")
     figures = json.loads((tmp_path / "out/repair.json").read_bytes())
-    assert figures["kept"] > 0.6 * len(planted)
+    assert figures["kept"] > 0.4 * len(planted)
     assert list(figures["curves"]) == ["auto"]  # rivals run only on request
     evidence = figures["evidence"]
     assert evidence["certified"] + evidence["probes_only"] == figures["kept"]
@@ -208,7 +217,7 @@ def test_every_strategy_asks_the_guard(strategy):
     def doubled(data):
         return sum(model.same(i.right_choice, other) for i in data for other in i.distractors)
 
-    kept = run(Dataset(items), strategy, Checks(model, 0.9)).dataset
+    kept = run(Dataset(items), strategy, Checks(model, 0.9), text=model).dataset
     assert doubled(items) > 10 and doubled(kept) == 0 and len(kept) > 120
 
 

@@ -177,6 +177,33 @@ def test_a_repair_of_lettered_options_still_gives_counterfactuals(lettered):
     assert all(items[i.id].choices == [text[4:] for text in i.choices] for i in repaired)
 
 
+def probabilities(predictions):
+    return np.array([row["probabilities"] for row in predictions])
+
+
+def test_a_scorer_still_reads_the_letters_that_it_learned(lettered, tmp_path):
+    report = vqa_cf.evaluate(STORED / "letters/train", lettered)
+    then = read(STORED / "letters/evaluate/predictions.json")
+    assert np.abs(probabilities(report.predictions) - probabilities(then)).max() < 0.002
+    assert [row["answer"] for row in report.predictions] == [row["answer"] for row in then]
+    texts = [{"question_id": row["question_id"], "answer": row["answer"]} for row in then]
+    assert vqa_cf.score(texts, lettered) == vqa_cf.score(then, lettered)
+    new = vqa_cf.train(lettered, tmp_path / "new", epochs=1, fast=True)
+    assert not any(row["answer"].startswith("(") for row in new.predictions)
+    assert vqa_cf.compare(STORED / "letters/evaluate", tmp_path / "new")["test"].gap.items == 6
+
+
+def test_unfinished_runs_keep_their_words_answers_and_letters(lettered, copy, caplog):
+    with caplog.at_level(logging.INFO, "vqa_cf"):
+        make.train(copy / "scripts/unfinished", make.scripts())
+        make.train_scorer(copy / "letters/unfinished", lettered, copy / "letters/repaired.jsonl")
+    assert caplog.text.count("Resuming after epoch") == 2
+    now, then = (copy / "scripts" / name / "model.safetensors" for name in ("unfinished", "train"))
+    assert load_trained(now).vocabulary == load_trained(then).vocabulary
+    said = vqa_cf.evaluate(copy / "letters/unfinished", lettered).predictions
+    assert all(row["answer"].startswith("(") for row in said)
+
+
 def test_an_inpainter_paints_the_same_picture():
     expected = np.asarray(Image.open(STORED / "inpainter/painted.png"), float)
     # Some processors paint in bfloat16.

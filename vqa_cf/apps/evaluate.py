@@ -24,6 +24,7 @@ from .setups import Features
 from .verbs import prepare
 from ..data.datasets import Dataset
 from ..data.files import InputError, warn
+from ..data.fixed_options import as_written
 from ..encoders.sources import pick_device
 from ..evaluation.protocol import Trained
 from ..evaluation.talkers import Talker
@@ -46,7 +47,10 @@ def _exam(dataset: Dataset, candidate: Candidate, choices: bool, split: str | No
     asked = in_split(dataset, split) if split else test or list(dataset)
     with suppress(InputError):  # then it cannot be the training data
         trained = None if split else candidate.trained
-        if trained and (drawn := divide(dataset.items, choices)).digest == trained.data:
+        if (
+            trained
+            and (drawn := divide(dataset.items, choices, trained.legacy)).digest == trained.data
+        ):
             return Exam(dataset, {"val": drawn.val, "test": drawn.test}, asked)
     splits = {"val": [item for item in dataset if not split and split_of(item) == "val"]}
     for name in dict.fromkeys(map(split_of, asked)):
@@ -94,6 +98,15 @@ def evaluate(
                 )
     dataset, device = prepare(data, out, _FILES, seed), pick_device(device)
     candidate = open_model(model, dataset, features, backbone, rotations, device)
+    if candidate.trained and candidate.trained.legacy:  # it learned the options with their letters
+        items = map(as_written, dataset)
+        dataset = Dataset(
+            items,
+            dataset.images,
+            sources=dataset.sources,
+            format=dataset.format,
+            skipped=dataset.skipped,
+        )
     second = rationale_model and open_model(rationale_model, dataset, features, None, False, device)
     choices = _picks_options(candidate, dataset)
     say = None if choices else candidate.speaker()

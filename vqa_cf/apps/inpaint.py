@@ -30,6 +30,7 @@ from vqa_cf.data.files import (
     whole_file,
     write_rows,
 )
+from ..data.fixed_options import as_written
 from ..data.items import Item
 from ..data.loading import load
 from ..data.requirements import check_version
@@ -108,7 +109,9 @@ def _survey(dataset: Dataset, skip_bad: bool) -> tuple[dict[str, Original], dict
 
 def _begin(job: Path, run: Mapping[str, Any], items: Sequence[Item]) -> None:
     """Mark the folder as holding an unfinished job, unless it holds another."""
-    data = hashlib.sha256(json.dumps([i.to_record() for i in items], default=str).encode())
+    data = hashlib.sha256(
+        json.dumps([as_written(i).to_record() for i in items], default=str).encode()
+    )
     settings = {name: value for name, value in run["settings"].items() if name != "device"}
     record = {"format_version": 1, **settings, "models": run["models"], "data": data.hexdigest()}
     if not processes.rank():

@@ -12,6 +12,7 @@ from typing import Any
 
 from ..data.datasets import Dataset
 from ..data.files import InputError, Row, as_row, read_rows, warn
+from ..data.fixed_options import as_written
 from ..data.items import Item
 from ..data.loading import load
 from ..evaluation.scores import Score, graded, summarise
@@ -42,6 +43,8 @@ def _option(row: Row, item: Item) -> str:
         value = int(value)
     if value in (None, "", *options):
         return value or ""
+    if value in (written := as_written(item).choices or []):
+        return options[written.index(value)]
     if type(value) is int and str(value) in options and name == "answer":
         raise InputError(
             f"{row.place}, field 'answer': {value} could be an option's number or its text; give "

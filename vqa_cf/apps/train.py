@@ -31,6 +31,7 @@ from vqa_cf.apps.setups import (
 )
 from .verbs import prepare
 from ..data.files import warn
+from ..data.fixed_options import as_written
 from ..encoders.processes import together
 from ..encoders.sources import find_model, pick_device
 from ..evaluation.choice_protocol import ChoiceStudy, Looking
@@ -38,7 +39,7 @@ from ..evaluation.protocol import Study
 from ..models.single_stream import FORMS
 from ..training.ads import count_ads, synthetic, with_ads
 from ..training.choice_recipes import OWN, ChoiceRecipe, make_choice_recipe
-from ..training.loop import Epoch, resumable
+from ..training.loop import Epoch, is_legacy, resumable
 from ..training.recipes import Recipe, make_recipe
 from ..training.senses import Senses
 from ..training.settings import refuse_unused
@@ -97,7 +98,9 @@ def train(
     own, name = (backbone, OWN) if isinstance(backbone, nn.Module) else (None, backbone)
     method = method or ("ict" if derived else None)
     choices = picks_options(dataset.items, method, name)
-    drawn = divide(dataset.items, choices)
+    progress = None if out is None else Path(out) / _PROGRESS
+    legacy = is_legacy(progress)
+    drawn = divide([*map(as_written, dataset)] if legacy else dataset.items, choices, legacy)
     splits = replace(drawn, train=reduce(with_ads, derived, drawn.train))
     shared: dict[str, Any] = {
         "epochs": epochs,
@@ -150,7 +153,7 @@ def train(
     settings: dict[str, Any] = asdict(recipe) | {"fast": fast, "device": device}
     run = describe_run("train", dataset, settings.pop("seed"), settings, models)
     run["inputs"] += hashed(path for other in derived for path in other.sources)
-    progress = None if out is None else Path(out) / _PROGRESS
+    identity |= {} if legacy else {"legacy": False}
     identity |= {"models": models, "pictures": album.digest([*splits.train, *splits.val])}
     if done := resumable(progress, identity):
         _log.info("Resuming after epoch %d", len(done))

@@ -14,6 +14,7 @@ from hashlib import sha256
 import numpy as np
 import pandas as pd
 
+from ..data.fixed_options import as_written
 from ..data.items import Item
 from .accuracy import vqa_accuracy
 from ..shortcuts.certificates import twin_sets
@@ -37,7 +38,10 @@ class Score:
 
 def labels_of(items: Sequence[Item], choices: bool = False) -> pd.DataFrame:
     """A row for each labelled item: what it is, and which items it is not independent of."""
-    asked = ([i.premise, i.choices, i.answer] if choices else [i.premise, i.answers] for i in items)
+    written = map(as_written, items)  # as in the keys that the first release stored
+    asked = (
+        [i.premise, i.choices, i.answer] if choices else [i.premise, i.answers] for i in written
+    )
     types = zip(items, question_types(items), strict=True)
     sets = {item.id: number for number, members in enumerate(twin_sets(items)) for item in members}
     return pd.DataFrame(
