@@ -22,8 +22,7 @@ def draw_sheets(items: Sequence[Item], dataset: Dataset, folder: Path) -> None:
         sheet = Image.new("RGB", (COLUMNS * WIDTH, ROWS * (SIDE + 8)), "white")
         for place, item in enumerate(items[start : start + COLUMNS * ROWS]):
             x, y = place % COLUMNS * WIDTH, place // COLUMNS * (SIDE + 8)
-            for path in dataset.pictures_of(item)[:1]:
-                sheet.paste(open_picture(path).resize((SIDE, SIDE)), (x, y))
+            sheet.paste(open_picture(dataset.pictures_of(item)[0]).resize((SIDE, SIDE)), (x, y))
             lines = [item.id, item.question]
             lines += [f"{letters[n]}) {choice}" for n, choice in enumerate(item.choices)]
             text = "\n".join(textwrap.fill(line, 34) for line in lines)

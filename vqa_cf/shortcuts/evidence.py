@@ -93,7 +93,8 @@ def _chances(items: Sequence[Item]) -> dict[str, float]:
         trials, rows = fold_trials(related(answers.items), 0), np.arange(len(answers))
         even = even_guess(answers, kinds, trials if isinstance(trials, list) else [(rows, rows)])
         chances |= {item.id: float(c) for item, c in zip(answers.items, even, strict=True)}
-        chances |= {item.id: 1 / len(s) for s in twin_sets(answers.items) for item in s}
+        twinned = {item.id: 1 / len(s) for s in twin_sets(answers.items) for item in s}
+        chances |= twinned if len(twinned) == len(answers) else {}
     return chances
 
 

@@ -6,10 +6,15 @@
 __all__ = ["may_know", "answered", "held_out_scores"]
 
 # %% ../../nbs/text/36a_reader_filter.ipynb #9262653e
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+from scipy.stats import chisquare
+
 from ..data.items import Item
+from ..data.wording import answer_key
+from ..shortcuts.certificates import gathered
 from ..shortcuts.estimates import Estimate
 from ..shortcuts.evidence import Reader, ReaderScore, score_readers, share_right
 from ..shortcuts.findings import departure, too_wide
@@ -26,10 +31,23 @@ def may_know(readers: Sequence[Reader], items: Sequence[Item]) -> bool:
     )
 
 
-def answered(readers: Sequence[Reader]) -> set[str]:
+def _spared(family: Sequence[Item], share: Mapping[str, float]) -> Iterator[str]:
+    """Among items with the same options, those that only a habit of the readers got right."""
+    labels = gathered(family, lambda item: answer_key(item.right_choice or ""))
+    missed = np.array([sum(share[item.id] < 0.5 for item in own) for own in labels])
+    if len(labels) > 1 and missed.any() and chisquare(missed).pvalue < 0.001:
+        for own in labels:
+            hardest = sorted(own, key=lambda item: share[item.id])[: int(missed.mean())]
+            yield from (item.id for item in hardest if share[item.id] < 1)
+
+
+def answered(readers: Sequence[Reader], items: Sequence[Item]) -> set[str]:
     """The ids of the items that the readers can answer."""
-    share = share_right(readers)
-    return set(share.index[share >= 0.5])
+    share = {str(name): value for name, value in share_right(readers).items()}
+    listed = (item for item in items if item.choices and item.id in share)
+    families = gathered(listed, lambda item: frozenset(map(answer_key, item.choices or [])))
+    spared = {name for family in families for name in _spared(family, share)}
+    return {name for name, value in share.items() if value >= 0.5} - spared
 
 
 # %% ../../nbs/text/36a_reader_filter.ipynb #25ad0951
@@ -38,7 +56,7 @@ def held_out_scores(readers: Sequence[Reader], items: Sequence[Item]) -> list[Re
     scores = []
     for reader in readers:
         others = [other for other in readers if other is not reader]
-        missed = set(share_right(others).index) - answered(others)
+        missed = set(share_right(others).index) - answered(others, items)
         knew = any(departure(s.result, _ALPHA) > 0 for s in score_readers([reader], items))
         judge = replace(reader, held_out=True, capable=reader.capable and knew)
         scores += score_readers([judge], [item for item in items if item.id in missed])

@@ -241,7 +241,7 @@ def repair(
     items = [item for item in merged if not unusable(item)]
     asked = [item for item in merged if not item.choices and item.answers]
     by_readers = strategy in _FILTERS and may_know(extras.readers, merged.items)
-    gone = answered(extras.readers) if by_readers else None
+    gone = answered(extras.readers, items) if by_readers else None
     remarks = _remarks(strategy, items, by_readers) if items else ()
     balancing = strategy == "auto" and _position_is_a_shortcut(items)
     items = _name_recycled(items)

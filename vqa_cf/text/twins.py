@@ -227,8 +227,10 @@ class _Maker:
             return np.flatnonzero(free)
 
         search.warm_up(left(), _meaning, self._rng)
-        for asks in steps:
-            for found in search.find(self._rng, left(), asks):
+        for step, asks in enumerate(steps):
+            if not (sets := search.find(self._rng, left(), asks)) and step:
+                break
+            for found in sets:
                 options = sorted(main_answer(lenders[n]) for n in found)
                 own = [c for n in found if sorted(c := lenders[n].choices or []) == options]
                 if self._how.reword or all(order == own[0] for order in own):
@@ -251,6 +253,7 @@ def make_twins(
         maker.deal_own_options()
     lenders = [item for item in items if item.choices]
     if lenders and not is_closed(lenders):
-        # A second search places some of the items that the first gave up on.
-        maker.borrow(lenders, [_meaning if how.looks else _wording, _meaning, _meaning])
+        # Each further search places some of the items that the last gave up on.
+        again = [_meaning] * (6 if how.reword else 2)
+        maker.borrow(lenders, again if how.looks else [_wording, *again])
     return maker.sets
