@@ -1,8 +1,8 @@
-"""Count second right answers in 100 random items of a data set, one from each group.
+"""Count second right answers in 100 random items of a data set.
 
---sheets draws the items with their photos, and without the key. The labeller lists, for each id, the
-letters of the options that are right (`right`) and of those that the photo cannot rule out
-(`possible`). Pass that CSV file with --labels. The files named valid_* in labels/ are model-labelled.
+--sheets draws the items with their photos, and without the key. The labeller lists, for each id,
+the letters of the options that are right (`right`) and of those that the photo cannot rule out
+(`possible`). Pass that CSV file with --labels. The files labels/valid_* are model-labelled.
 
 Usage: python benchmarks/validity.py DATA (--sheets DIR | --labels FILE) [--seed 2]
 """
@@ -11,8 +11,8 @@ import argparse
 from pathlib import Path
 from string import ascii_uppercase as letters
 
+import numpy as np
 import pandas as pd
-from blind_sample import draw
 from scipy.stats import binomtest
 from sheets import draw_sheets
 
@@ -27,7 +27,8 @@ parser.add_argument("--seed", type=int, default=2)
 arguments = parser.parse_args()
 
 dataset = vqa_cf.load(arguments.data)
-sample = draw(dataset, 100, arguments.seed)
+order = np.random.default_rng(arguments.seed).permutation(len(dataset))
+sample = [dataset[n] for n in order[:100].tolist()]
 if arguments.sheets:
     draw_sheets(sample, dataset, arguments.sheets)
 else:

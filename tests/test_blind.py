@@ -89,7 +89,9 @@ def test_nothing_is_dropped_for_a_reader_at_chance(quiz, reader):
 
 def test_what_readers_answer_is_twinned_and_their_results_then_lapse(write_lines):
     answers = ["beach", "zoo", "kitchen"]
-    items = [Item(id=n, question="Where?", choices=[answers[n % 3], "?"], answer=0) for n in range(24)]
+    items = [
+        Item(id=n, question="Where?", choices=[answers[n % 3], "?"], answer=0) for n in range(24)
+    ]
     marks = write_lines([{"id": item.id, "correct": True} for item in items], "marks.jsonl")
     report = vqa_cf.debias(Dataset(items), blind=marks, fast=True)
     assert len(report.dataset) == report.after.evidence.certified > 20

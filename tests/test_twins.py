@@ -14,7 +14,8 @@ from vqa_cf import Dataset, InputError, Item
 from vqa_cf.encoders.text import SpellingEncoder
 from vqa_cf.shortcuts.certificates import twin_sets
 from vqa_cf.text.guard import Checks
-from vqa_cf.text.twins import Looks, Twinning, make_twins
+from vqa_cf.text.hard_twins import Looks
+from vqa_cf.text.twins import Twinning, make_twins
 
 WORDS = ["beach", "zoo", "kitchen", "street", "forest", "office"]
 SAME = ["Who is on the left?", "who's on the left in this photo"]
@@ -151,7 +152,12 @@ def test_the_count_survives_review(broken, options, tmp_path):
 
 def test_yes_and_no_make_pairs_with_or_without_options():
     asked = [
-        Item(id=n, image=str(n), question=f"Is it {WORDS[n % 5]}?", answers=["Yes" if n % 3 else "no"])
+        Item(
+            id=n,
+            image=str(n),
+            question=f"Is it {WORDS[n % 5]}?",
+            answers=["Yes" if n % 3 else "no"],
+        )
         for n in range(60)
     ]
     for choices in (None, 4):
@@ -162,40 +168,65 @@ def test_yes_and_no_make_pairs_with_or_without_options():
 
 
 class Confusing:
-    """Sees which of two scenes a picture is, and hardly which of that scene's two words fits."""
+    """Picture n shows word n % 6, but for a third of them the model prefers its neighbour."""
 
     name = "confusing"
 
     def encode_texts(self, texts):
-        return np.eye(3, dtype=np.float32)[[WORDS.index(text) // 2 for text in texts]]
+        return np.eye(7, dtype=np.float32)[[WORDS.index(text.split()[-1]) for text in texts]]
 
     def encode_views(self, views):
-        numbers = np.array([int(view.path.stem) for view in views])
-        vectors = np.column_stack([np.eye(3)[numbers % 6 // 2][:, :2], numbers % 6 > 3])
-        vectors = vectors + np.random.default_rng(0).normal(0, 0.05, vectors.shape)
-        return (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.float32)
+        vectors = np.zeros((len(views), 7), np.float32)
+        for row, view in enumerate(views):
+            n = int(view.path.stem)
+            vectors[row, [n % 6, n % 6 ^ 1, 6]] = (0.4, 0.5, 0.1) if n < 20 else (0.9, 0.3, n / 500)
+        return vectors
 
     def logit_scale(self):
         return 10
 
 
-@pytest.mark.parametrize("own_options", [True, False])
-def test_hard_twins_pair_what_the_model_confuses(own_options, tmp_path):
-    data = [
-        item.replace(choices=["yes", "no"], answer=n % 2)
-        if own_options
-        else item.replace(choices=[item.right_choice, f"hm {n}"])
-        for n, item in enumerate(places(60))
-    ]
-    for item in data:
+@pytest.fixture
+def looks(tmp_path):
+    for item in places(60):
         (tmp_path / item.image).touch()
+    return Looks(Dataset(places(60), tmp_path), Confusing())
 
-    def share_alike(looks):
-        sets = make_twins(data, SpellingEncoder(), Checks(None, 0.5), Twinning(looks=looks))
-        assert len(sets) > 25
-        return np.mean([len({int(i.id[1:]) % 6 // 2 for i in members}) == 1 for members in sets])
 
-    assert share_alike(Looks(Dataset(data, tmp_path), Confusing())) > 0.8 > 0.6 > share_alike(None)
+def scenes_of(members):
+    return {int(item.id[1:]) % 6 // 2 for item in members}
+
+
+def test_hard_twins_borrow_what_the_model_confuses(looks):
+    data = [item.replace(choices=[item.right_choice, "hm"]) for item in looks.dataset]
+
+    def accuracy(how):
+        sets = make_twins(data, SpellingEncoder(), Checks(None, 0.5), how)
+        missed = [len(scenes_of(s)) == 1 and int(item.id[1:]) < 20 for s in sets for item in s]
+        assert len(sets) > 15
+        return 1 - np.mean(missed)
+
+    assert accuracy(Twinning(looks=looks)) <= 0.75 < 0.85 < accuracy(Twinning())
+
+
+def test_hard_pairs_of_yes_and_no_look_alike(looks):
+    data = [i.replace(choices=["yes", "no"], answer=n % 2) for n, i in enumerate(looks.dataset)]
+    for how, alike in ((Twinning(looks=looks), True), (Twinning(), False)):
+        sets = make_twins(data, SpellingEncoder(), Checks(None, 0.5), how)
+        assert (len(sets), all(len(scenes_of(s)) == 1 for s in sets)) == (30, alike)
+
+
+def test_nobody_is_only_offered_where_there_is_a_person():
+    class Model:
+        name = "takes any two answers to contradict"
+
+        def judge(self, pairs):
+            people = [a == "A cook" and b == "There is a person." for a, b in pairs]
+            return np.array([(0, 1) if person else (1, 0) for person in people], dtype=float)
+
+    for other, count in (("Elephants", 0), ("A cook", 1)):
+        data = [Item(id=a, question="Who?", choices=[a, "hm"], answer=0) for a in ("No one", other)]
+        assert len(make_twins(data, SpellingEncoder(), Checks(Model(), 0.9), Twinning())) == count
 
 
 @pytest.mark.parametrize(

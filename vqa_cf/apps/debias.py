@@ -35,12 +35,13 @@ from ..shortcuts.rows import Remembered
 from ..text.editing import unusable
 from ..text.filtering import Point
 from ..text.guard import Checks
+from ..text.hard_twins import Looks
 from ..text.judging import judge
 from ..text.matching import Matching
 from ..text.reader_filter import held_out_scores
 from ..text.refining import Refinement, Refiner
 from ..text.strategies import Extras, Repair, Unrepairable, repair
-from ..text.twins import Looks, Twinning
+from ..text.twins import Twinning
 
 
 # %% ../../nbs/apps/84a_debias.ipynb #c132b6d5
@@ -227,6 +228,8 @@ def debias(
         repaired = replace(repaired, curves={strategy: [point]})
     judged = {"before": judge(dataset, text, seed), "after": judge(repaired.dataset, text, seed)}
     remarks = repaired.remarks
+    if hard:
+        remarks += ("The image-text model chose these sets, so its score is low by construction.",)
     if readers and not repaired.by_readers and strategy in ("auto", "filter", "aflite"):
         remarks += ("The readers score chance on the input, so nothing was dropped for them.",)
     if repaired.rewritten:

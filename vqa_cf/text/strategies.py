@@ -129,6 +129,7 @@ _TINY = (
 )
 _EASY, _READ = "blind models answer it", "the blind readers answer it"
 _NO_TWIN = "too few items in its split ask the same and have answers that exclude its own"
+_NOT_HARD = "it has no twins, or the image-text model tells them apart"
 _OTHERWISE = {  # why a strategy drops an item that has no fault of its own
     "auto": "it has no twin, and blind models may answer it",
     "twins": _NO_TWIN,
@@ -267,6 +268,7 @@ def repair(
         curves[strategy] = moves.point([item for item in part.items if item.choices])
     kept = part.items + _open_ended(asked, strategy, moves, extras.readers, gone or ())
 
+    otherwise = _NOT_HARD if extras.twinning.looks else _OTHERWISE.get(strategy, _EASY)
     new, dropped, untreated = {item.id: item for item in kept}, {}, {}
     for item in (item for item in dataset if item.id not in new):
         cannot = unusable(item) if strategy in _FILTERS else unwritable(item)
@@ -277,7 +279,7 @@ def repair(
         elif cannot and item.answers and not item.choices and strategy in _TWINS:
             dropped[item.id] = f"open-ended: {_NO_TWIN}"
         else:
-            dropped[item.id] = cannot or part.faults.get(item.id, _OTHERWISE.get(strategy, _EASY))
+            dropped[item.id] = cannot or part.faults.get(item.id, otherwise)
     if not new:
         raise _refusal(
             next(iter(dropped.values()), "none can be treated"), _advice(strategy, items)
