@@ -51,12 +51,12 @@ def _notes(name: str, results: Results) -> Iterator[str]:
     if results.changed:
         yield (
             f"{len(results.changed):,} results of {name:.60} do not count, since the item's "
-            f"question or options have changed (such as “{results.changed[0]:.60}”)."
+            f"question or options have changed (such as item “{results.changed[0]:.60}”)."
         )
     if results.unread:
         yield (
             f"{len(results.unread):,} replies of {name:.60} give no answer, and are left out "
-            f"(such as “{results.unread[0]:.60}”)."
+            f"(such as item “{results.unread[0]:.60}”)."
         )
 
 

@@ -159,8 +159,7 @@ class Evidence:
             text = "each guided the repair, so each is scored on what the others alone would keep."
         else:
             text = f"these took no part in the repair, which was guided by {listed}."
-        weak = "; it cannot vouch for a set"
-        return "\n".join([text, *(f"  {s}{'' if s.capable else weak}." for s in tested)])
+        return text
 
     def lines(self, file: str) -> dict[str, str]:
         """A sentence or two under the name of each kind; `file` is the data set's."""
@@ -183,8 +182,11 @@ class Evidence:
         }
 
     def printed(self, file: str) -> list[str]:
-        """The same for a terminal."""
-        return [f"{kind}: {text}" for kind, text in self.lines(file).items()]
+        """The same for a terminal, with a line for each held-out reader."""
+        *first, last = (f"{kind}: {text}" for kind, text in self.lines(file).items())
+        tested = sorted((s for s in self.readers if s.held_out), key=lambda score: score.kind)
+        weak = "; it cannot vouch for a set"
+        return [*first, *(f"  {s}{'' if s.capable else weak}." for s in tested), last]
 
     def to_dict(self, file: str) -> dict[str, Any]:
         """The same as plain values."""
@@ -226,6 +228,10 @@ def certify(
         return verdict, list(findings)
     headline = f"No blind model can beat chance, which is {len(own) / len(ids):.0%}."
     detail = "Every item is in a twin set."
+    if not own[0][0].choices:
+        detail += (
+            f" Chance is an even guess among a set's answers, {len(ids) / len(own):.1f} on average."
+        )
     if sighted := [finding for finding in findings if finding.name in SIGHTED]:
         detail += f" But a model that looks has a shortcut. {sighted[0].evidence}"
     return Verdict("shortcuts" if sighted else "clear", headline, detail, "certified"), sighted

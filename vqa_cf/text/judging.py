@@ -88,7 +88,7 @@ def _by_probes(after: Audit, judged: Mapping[str, Result], gave_up: bool, had_an
         for result in (*after.families[probe].values(), judged[probe])
     ]
     if (asked := after.open_ended) and asked.verdict.basis != "certified":
-        results.append(("only the question", asked.question_only))
+        results.append(("only an open-ended question", asked.question_only))
     measured = [(sees, result) for sees, result in results if isinstance(result, Estimate)]
     if not measured:
         return Verdict(
