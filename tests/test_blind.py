@@ -47,7 +47,7 @@ def test_an_audit_is_green_only_once_a_reader_has_failed(cli, quiz, reader, tmp_
         return result.out, json.loads((tmp_path / "out/audit.json").read_bytes())
 
     said, saved = audit()
-    assert "vqa-cf audit quiz.jsonl --blind" in said and tone(tmp_path / "out") == "probes"
+    assert "vqa-cf audit quiz.jsonl --blind" in said and tone(tmp_path / "out") == "unproven"
     assert saved["evidence"]["probes_only"] == COUNT
 
     said, saved = audit(reader(1, knows=0))
@@ -68,7 +68,7 @@ def test_a_repair_drops_what_readers_answer_and_reports_held_out_figures(quiz, r
     scores = report.to_dict()["evidence"]["readers"]
     assert [abs(s["accuracy"] - 25) < 6 for s in scores if s["held_out"]] == [True] * 3
     assert all(s["accuracy"] < 20 for s in scores if not s["held_out"])
-    assert (report.verdict.basis, tone(out)) == ("readers", "clear")
+    assert (report.verdict.basis, tone(out)) == ("readers", "unproven")
 
     later = vqa_cf.audit(out / "dataset.jsonl", blind=[guides[0], reader(9)], fast=True)
     assert [score.held_out for score in later.evidence.readers] == [False, True]
@@ -79,7 +79,7 @@ def test_one_reader_gives_no_held_out_figure(quiz, reader, tmp_path):
     report = vqa_cf.debias(quiz, tmp_path / "out", blind=reader(1), fast=True)
     assert "no figure from a held-out reader exists" in str(report)
     assert report.after.evidence.probes_only == len(report.dataset) < COUNT / 2
-    assert tone(tmp_path / "out") == "probes"
+    assert tone(tmp_path / "out") == "unproven"
 
 
 def test_nothing_is_dropped_for_a_reader_at_chance(quiz, reader):

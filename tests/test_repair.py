@@ -142,7 +142,7 @@ def test_the_default_reaches_chance_and_reports_it(cli, planted, tmp_path):
     assert evidence["certified"] + evidence["probes_only"] == figures["kept"]
     assert min(evidence["certified"], evidence["probes_only"]) > 0
     assert "vqa-cf audit dataset.jsonl --blind" in result.out
-    assert '<div class="verdict probes">' in (tmp_path / "out/report.html").read_text("utf-8")
+    assert '<div class="verdict unproven">' in (tmp_path / "out/report.html").read_text("utf-8")
     for stage, at_chance in (("before", False), ("after", True)):
         judged = figures["judge"][stage]["answer_only"]
         assert (judged["low"] < judged["chance"] < judged["high"]) == at_chance

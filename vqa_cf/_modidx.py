@@ -1712,6 +1712,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                            'vqa_cf/shortcuts/evidence.py'),
                                            'vqa_cf.shortcuts.evidence.Evidence.departures': ( 'shortcuts/evidence.html#evidence.departures',
                                                                                               'vqa_cf/shortcuts/evidence.py'),
+                                           'vqa_cf.shortcuts.evidence.Evidence.in_turn': ( 'shortcuts/evidence.html#evidence.in_turn',
+                                                                                           'vqa_cf/shortcuts/evidence.py'),
                                            'vqa_cf.shortcuts.evidence.Evidence.lines': ( 'shortcuts/evidence.html#evidence.lines',
                                                                                          'vqa_cf/shortcuts/evidence.py'),
                                            'vqa_cf.shortcuts.evidence.Evidence.printed': ( 'shortcuts/evidence.html#evidence.printed',

@@ -139,7 +139,8 @@ def _debias(
         float | None,
         typer.Option(
             help="How sure the guard must be of a new distractor; 0 for no guard. By default "
-            f"{defaults.MIN_CONFIDENCE}, or {defaults.MATCHING_CONFIDENCE} for matching."
+            f"{defaults.MIN_CONFIDENCE}, {defaults.HARD_CONFIDENCE} with --hard, or "
+            f"{defaults.MATCHING_CONFIDENCE} for matching."
         ),
     ] = None,
     max_photos: flags.MaxPhotos = defaults.MAX_PHOTOS,

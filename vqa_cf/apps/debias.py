@@ -170,8 +170,8 @@ def debias(
     # Matching's laxer default is for want of candidates, which an LLM does not lack.
     llm_confidence = defaults.MIN_CONFIDENCE if min_confidence is None else min_confidence
     if min_confidence is None:
-        is_matching = strategy == "matching"
-        min_confidence = defaults.MATCHING_CONFIDENCE if is_matching else defaults.MIN_CONFIDENCE
+        usual = defaults.HARD_CONFIDENCE if hard else defaults.MIN_CONFIDENCE
+        min_confidence = defaults.MATCHING_CONFIDENCE if strategy == "matching" else usual
     matching, checks = Matching(alpha, lam, regions, pool_size), Checks(None, min_confidence)
     dataset = prepare(data, out, (*repair_files(llm is not None), file_name(to or "native")), seed)
     guard = entailment_model if min_confidence else None

@@ -13,6 +13,7 @@ __all__ = [
     "LAM",
     "MIN_CONFIDENCE",
     "MATCHING_CONFIDENCE",
+    "HARD_CONFIDENCE",
     "REGIONS",
     "MAX_PHOTOS",
     "LLM_CONCURRENCY",
@@ -42,6 +43,7 @@ STRATEGIES = ("auto", "twins", "groups", "filter", "aflite", "matching")  # the 
 ALPHA, LAM = 0.4, 1.0  # Wang et al., A.2
 MIN_CONFIDENCE = 0.995
 MATCHING_CONFIDENCE = 0.5  # its small pools have too few answers that are surer than this
+HARD_CONFIDENCE = 0.998  # options that confuse a model are more often true
 REGIONS = 4
 MAX_PHOTOS = 300  # enough for an interval of about ±5 points
 

@@ -139,6 +139,12 @@ class Evidence:
         """The most that a blind model can score on the certified items, in percent."""
         return 100 * self.twin_sets / self.certified if self.certified else None
 
+    @property
+    def in_turn(self) -> bool:
+        """Whether the held-out figures are from a repair's own guides, each left out in turn."""
+        guides = {score.name for score in self.readers if not score.held_out}
+        return any(score.held_out and score.name in guides for score in self.readers)
+
     def departures(self) -> list[tuple[float, ReaderScore]]:
         """The held-out readers that are further from chance than luck allows, furthest first."""
         scores = [score for score in self.readers if score.held_out]
@@ -155,7 +161,7 @@ class Evidence:
             text = "these answered without the pictures."
         elif not tested:
             text = f"the repair was guided by {listed}, so no figure from a held-out reader exists."
-        elif any(score.name in guides for score in tested):
+        elif self.in_turn:
             text = "each guided the repair, so each is scored on what the others alone would keep."
         else:
             text = f"these took no part in the repair, which was guided by {listed}."
@@ -276,5 +282,7 @@ def weigh(verdict: Verdict, evidence: Evidence) -> Verdict:
         return replace(verdict, status="inconclusive", detail=detail)
     if evidence.probes_only > (evidence.items - evidence.certified) / 10:
         return verdict
-    detail = f"{verdict.headline} A stronger reader may still do better."
+    detail = f"{verdict.headline} A stronger reader may still do far better."
+    if evidence.in_turn:
+        detail += " Audit the result with one that took no part, using --blind."
     return Verdict("clear", "The held-out readers score chance.", detail, "readers")
