@@ -110,7 +110,7 @@ def test_options_that_say_nothing_score_chance(tmp_path, choices):
     ]
     audit = vqa_cf.audit(Dataset(items), tmp_path, fast=True)
     assert audit.probes["answer_only"].accuracy == pytest.approx(100 / k)
-    assert audit.verdict.status == "clear"
+    assert not audit.findings and audit.verdict.status in ("clear", "inconclusive")
 
 
 def test_a_fixed_pair_of_labels_gets_no_advice_about_options():

@@ -87,15 +87,21 @@ def test_nothing_is_dropped_for_a_reader_at_chance(quiz, reader):
     assert not report.dropped and "now" not in report.verdict.headline
 
 
-def test_what_readers_answer_is_twinned_and_their_results_then_lapse(write_lines):
+def test_what_readers_answer_is_twinned_and_their_results_then_lapse(write_lines, tmp_path):
     answers = ["beach", "zoo", "kitchen"]
     items = [
         Item(id=n, question="Where?", choices=[answers[n % 3], "?"], answer=0) for n in range(24)
     ]
     marks = write_lines([{"id": item.id, "correct": True} for item in items], "marks.jsonl")
-    report = vqa_cf.debias(Dataset(items), blind=marks, fast=True)
+    report = vqa_cf.debias(Dataset(items), tmp_path / "out", blind=marks, fast=True)
     assert len(report.dataset) == report.after.evidence.certified > 20
     assert report.after.to_frame()["reader:marks"].isna().all()
+
+    kept = [{"id": item.id, "correct": item.answer == 0} for item in report.dataset]
+    files = [marks, write_lines(kept, "unknown.jsonl")]
+    later = vqa_cf.audit(tmp_path / "out/dataset.jsonl", blind=files, fast=True)
+    assert [score.name for score in later.evidence.readers] == ["unknown"]
+    assert "unless the model answered after that repair" in str(later)
 
 
 def test_an_llm_reads_for_a_repair_with_or_without_options(cli, serve, write_lines, tmp_path):

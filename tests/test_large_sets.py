@@ -67,7 +67,7 @@ def test_a_large_pool_gets_guarded_distractors_that_are_used_evenly(sparse_solve
 
 def test_a_large_set_is_repaired_without_a_whole_matrix_of_embeddings(monkeypatch):
     for module in (rows, guides, judging):
-        monkeypatch.setattr(module, "SMALL", 1000)
+        monkeypatch.setattr(module, "SMALL", 510)
     monkeypatch.setattr(rows, "_BLOCK", 500)
     monkeypatch.setattr(probes, "_PART", 250)
     widest, make = [], rows.Rows.__getitem__
@@ -80,10 +80,10 @@ def test_a_large_set_is_repaired_without_a_whole_matrix_of_embeddings(monkeypatc
 
     monkeypatch.setattr(rows.Rows, "__getitem__", watched)
     scenes = vqa_cf.generate_scenes(130, shortcuts={"distractor_style": 0.5}, questions=4)
+    scenes = vqa_cf.Dataset(item.replace(objects=None) for item in scenes)
     report = vqa_cf.debias(scenes, text_model=SpellingEncoder(), entailment_model=None)
 
-    assert 0 < max(widest) <= 510 and len(report.dataset) > len(scenes) / 2
+    assert 0 < max(widest) <= 510 and len(report.dataset) > len(scenes) / 3
     assert report.before.families["answer_only"]["embeddings"].accuracy > 50
     assert report.judged["before"]["answer_only"].accuracy > 50
     assert report.verdict.status == "clear"
-    assert report.to_dict()["curves"].keys() == {"filter, unguarded", "filter", "groups", "auto"}

@@ -130,7 +130,8 @@ def test_pairs_that_are_parted_leak_and_pairs_that_are_grouped_do_not(kind):
             if kind == "hypothesis_only":
                 label = {"choices": ["entailment", "not_entailment"], "answer": n % 2}
             group = str(n // 2) if grouped else None
-            yield Item(id=n, question=f"Is it w{n // 2}?", group=group, **label)
+            # The space keeps the pair from being counted as twins, which stay together anyway.
+            yield Item(id=n, question=f"Is it w{n // 2}?{' ' * (n % 2)}", group=group, **label)
 
     parted, together = (run_audit(Dataset(pairs(grouped)), Models()) for grouped in (False, True))
     assert parted.verdict.status == "leak" and parted.probes[kind].high < 40

@@ -241,3 +241,23 @@ def test_nobody_is_only_offered_where_there_is_a_person():
 def test_settings_that_cannot_hold_are_refused(settings, message):
     with pytest.raises(InputError, match=message):
         vqa_cf.debias(places(), fast=True, **settings)
+
+
+def test_twins_without_groups_are_no_leak_beside_other_items():
+    pairs = [
+        Item(id=n, image=str(n), question=f"Is it w{n // 2}?", choices=["yes", "no"], answer=n % 2)
+        for n in range(199)
+    ]
+    audit = vqa_cf.audit(Dataset(pairs), fast=True)
+    assert (audit.evidence.certified, audit.findings) == (198, [])
+
+
+def test_a_second_repair_keeps_the_users_groups_and_a_true_record(tmp_path):
+    data = Dataset(item.replace(group=f"patient {n // 4}") for n, item in enumerate(places(24)))
+    first = vqa_cf.debias(data, strategy="twins", fast=True)
+    second = vqa_cf.debias(first.dataset, strategy="twins", choices=2, fast=True)
+    assert "original_group" in str(first) and len(second.dataset) > 10
+    for item in second.dataset:
+        assert item.original_group == f"patient {int(item.id[1:]) // 4}"
+        assert len(dict(item).get("choice_sources", item.choices)) == 2
+        assert item.original_distractors == ["hm", "er", "um"]

@@ -27,7 +27,7 @@ from ..encoders.entailment import Entailment, NliModel
 from ..encoders.image_text import ImageTextEncoder
 from ..encoders.text import SpellingEncoder, TextEncoder
 from ..text.guard import Checks
-from ..text.settling import Settled, settle, shared_sets
+from ..text.settling import ORPHANED, Settled, settle, shared_sets
 
 # %% ../../nbs/apps/84rc_apply_review.ipynb #e1d0356e
 _FILES = ("dataset.jsonl", "dropped.jsonl", "review.json", *AUDIT_FILES)
@@ -90,7 +90,8 @@ def _on_sets(settled: Settled, remedy: str, checks: Checks) -> list[str]:
         len(settled.rescued),
     )
     if not count:
-        return [f"{lines[0]} Their other items were dropped too."]
+        lost = sum(why == ORPHANED for why in settled.dropped.values())
+        return [f"{lines[0]} {lost:,} of their other items were dropped too."]
     if remedy == "shrink":
         return [f"{lines[0]} {count:,} of their other items stay, with fewer options."]
     lines[0] += f" {count:,} of their other items were regrouped, and need reading again."

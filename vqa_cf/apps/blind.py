@@ -25,13 +25,18 @@ from ..shortcuts.reader import Read, read_blind
 Blind = str | Path | LLM
 
 
-def guided_by(dataset: Dataset) -> list[str]:
-    """The keys of the readers that guided the repairs behind a data set."""
+def _recorded(dataset: Dataset, name: str) -> list[Any]:
+    """A list from the record of the run that wrote a data set."""
     for source in dataset.sources[:1]:
         with suppress(InputError, OSError, KeyError, TypeError):  # it is no repair's folder
             run = read_document(source.with_name("run.json"))
-            return [str(key) for key in run["guided_by"]] if source.name in run["files"] else []
+            return list(run[name]) if source.name in run["files"] else []
     return []
+
+
+def guided_by(dataset: Dataset) -> list[str]:
+    """The keys of the readers that guided the repairs behind a data set."""
+    return [str(key) for key in _recorded(dataset, "guided_by")]
 
 
 def ask(llm: LLM, dataset: Dataset, run: dict[str, Any]) -> tuple[Reader, Read]:
@@ -53,6 +58,11 @@ def _notes(name: str, results: Results) -> Iterator[str]:
             f"{len(results.changed):,} results of {name:.60} do not count, since the item's "
             f"question or options have changed (such as item “{results.changed[0]:.60}”)."
         )
+    if results.presumed:
+        yield (
+            f"{results.presumed:,} results of {name:.60} are for items that a repair changed. They "
+            "mean nothing unless the model answered after that repair."
+        )
     if results.unread:
         yield (
             f"{len(results.unread):,} replies of {name:.60} give no answer, and are left out "
@@ -69,6 +79,8 @@ def open_readers(
     stems, guides = Counter(path.stem for path in paths), guided_by(dataset)
     for number, path in enumerate(paths, 1):
         results, key = read_results(path, dataset.items), file_hash(path)
+        if results.presumed and key in str(_recorded(dataset, "inputs")):  # the repair had it
+            results = read_results(path, dataset.items, before=True)
         if twin := next((reader for reader in readers if reader.key == key), None):
             raise InputError(f"{path}: it is the same as {twin.name!r}; give each reader once")
         name = path.stem if stems[path.stem] == 1 else f"{path.stem} ({number})"

@@ -113,11 +113,7 @@ def _audit_after(
     asked = {item.id: (item.question, item.choices) for item in old}
     same = {item.id for item in repaired.dataset if asked[item.id] == (item.question, item.choices)}
     still = [
-        replace(
-            reader,
-            marks={name: mark for name, mark in reader.marks.items() if name in same},
-            held_out=reader.held_out and not repaired.by_readers,
-        )
+        replace(reader.on(same), held_out=reader.held_out and not repaired.by_readers)
         for reader in readers
     ]
     after = audit_with(repaired.dataset, models, seed, still)

@@ -9,7 +9,7 @@ __all__ = ["Results", "matches_references", "Statement", "statement", "read_resu
 import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -34,6 +34,8 @@ class Results:
     unread: tuple[str, ...] = ()  # ids with no mark, whose reply is empty or names no option
     changed: tuple[str, ...] = ()  # ids whose options or question are not what the model saw
     unknown: int = 0  # rows whose id is not in the data set, as is usual after a repair
+    # Results on rewritten items that count, though the file does not show which options it saw.
+    presumed: int = field(default=0, compare=False)
 
 
 # %% ../../nbs/data/07e_results.ipynb #60dd559c
@@ -454,12 +456,21 @@ def _with_checked_marks(entries: list[_Entry], column: str, before: bool) -> lis
     return unmarked if constant else entries
 
 
-def read_results(path: str | Path, items: Sequence[Item]) -> Results:
+def read_results(
+    path: str | Path,
+    items: Sequence[Item],
+    before: bool = False,  # whether the file is known to be from before their repair
+) -> Results:
     """Read one model's predictions or marks for these items, from a table, JSON or JSON Lines."""
     entries, column, unknown = _entries(Path(path), items)
     reading = _reading(entries, column)
-    before = unknown > 0 or any(
-        entry.has_former_question() or entry.names_a_dropped_option(reading) for entry in entries
+    before = (
+        before
+        or unknown > 0
+        or any(
+            entry.has_former_question() or entry.names_a_dropped_option(reading)
+            for entry in entries
+        )
     )
     if (checked := _with_checked_marks(entries, column, before)) is not entries:
         entries, reading = checked, _reading(checked, column)
@@ -483,4 +494,9 @@ def read_results(path: str | Path, items: Sequence[Item]) -> Results:
         tuple(id for id, said in outcomes.items() if said == "unread"),
         tuple(id for id, said in outcomes.items() if said == "changed"),
         unknown,
+        0
+        if before
+        else sum(
+            not any(e.carried) and e.is_changed(True) and not e.is_changed(False) for e in entries
+        ),
     )

@@ -16,7 +16,7 @@ import pandas as pd
 from ..data.datasets import Dataset
 from ..data.items import Item
 from .answers import Answers
-from .certificates import twin_sets
+from .certificates import twin_sets, with_twin_groups
 from .copies import copies_remark, with_one_name
 from .entailment_sets import EntailmentAudit, audit_entailment
 from .estimates import Estimate, Unmeasured, estimate
@@ -256,8 +256,9 @@ def _audit_options(
     notes = _notes(dataset, groups.cut)
     if groups.declared and isinstance(parted, Estimate) and departure(parted, probe_alpha) < 0:
         notes.append(
-            "Keep each `group` on one side of any split that you draw. Parted, they leak: a model "
-            f"that sees only the options then scores {parted.accuracy:.0f}%, well under chance."
+            "Keep each `group` on one side of any split that you draw, and each twin set. Parted, "
+            f"they leak: a model that sees only the options then scores {parted.accuracy:.0f}%, "
+            "well under chance."
         )
     alarming = [name for name in RULES if departure(rules[name], rule_alpha) > 0]
     alarming += [name for name in PROBES if departure(probes[name], probe_alpha) > 0]
@@ -319,9 +320,10 @@ def _certified(part: _Part, items: Sequence[Item], sets: Sequence[Sequence[Item]
 
 def run_audit(dataset: Dataset, models: Models, seed: int = 0) -> Audit:
     """Audit a data set with the given models."""
-    merged = with_one_name(dataset)
+    named = with_one_name(dataset).items
+    merged = with_twin_groups(named, sets := twin_sets(named))
     options = Options(item for item in merged if not is_entailment(item))
-    answers, hypotheses, sets = Answers(merged), Hypotheses(merged), twin_sets(merged)
+    answers, hypotheses = Answers(merged), Hypotheses(merged)
     open_ended = entailment = None
     if len(answers):
         open_ended = _certified(audit_open_ended(answers, models, seed), answers.items, sets)
@@ -331,10 +333,10 @@ def run_audit(dataset: Dataset, models: Models, seed: int = 0) -> Audit:
     parts = {kind: part for kind, part in kinds.items() if part}
     audit = _audit_options(dataset, options, models, seed, [p.table for p in parts.values()])
     audit = _certified(audit, options.items, sets)
-    audit = replace(audit, twin_sets=sets, evidence=gather_evidence(merged.items, sets, ()))
+    audit = replace(audit, twin_sets=sets, evidence=gather_evidence(merged, sets, ()))
     numbers = {item.id: number for number, members in enumerate(sets, 1) for item in members}
     audit.table["twin_set"] = audit.table["id"].map(numbers).astype("Int64")
-    if remark := copies_remark(merged.items):
+    if remark := copies_remark(merged):
         audit.notes.append(remark)
     if not parts:
         return audit

@@ -54,13 +54,17 @@ class Reader:
     held_out: bool = True  # False once a repair has dropped what it answers
     key: str = ""  # tells it from other readers of the same name
 
+    def on(self, ids: Collection[str]) -> "Reader":
+        """The same reader, with its marks for these items alone."""
+        return replace(self, marks={name: m for name, m in self.marks.items() if name in ids})
+
 
 @dataclass(frozen=True)
 class ReaderScore:
     """What one reader scores on one kind of item."""
 
     name: str
-    kind: str  # multiple-choice or open-ended
+    kind: str  # multiple-choice or open-ended, or either after "uncertified"
     result: Result
     capable: bool
     held_out: bool
@@ -69,13 +73,13 @@ class ReaderScore:
         """Points from chance, if luck cannot explain them; else 0."""
         move = departure(self.result, alpha)
         # Without options there is no opposite to pick, so a low score is no leak.
-        return max(move, 0) if self.kind == "open-ended" else move
+        return max(move, 0) if "open-ended" in self.kind else move
 
     def is_at_chance(self) -> bool:
         """Whether the interval is narrow, and holds chance to within a point."""
         if not isinstance(r := self.result, Estimate) or too_wide(r):
             return False
-        return r.low - 1 <= r.chance and (r.chance <= r.high + 1 or self.kind == "open-ended")
+        return r.low - 1 <= r.chance and (r.chance <= r.high + 1 or "open-ended" in self.kind)
 
     def __str__(self) -> str:
         if not isinstance(r := self.result, Estimate):
@@ -215,6 +219,9 @@ def gather_evidence(
     read = [reader.marks for reader in readers if reader.capable and reader.held_out]
     unread = labelled.difference(certified, *read)
     scores = score_readers(readers, items)
+    if len(labelled) / 20 < len(certified) < len(labelled):  # twins would hide the others' score
+        rest = [reader.on(labelled - certified) for reader in readers]
+        scores += [replace(s, kind=f"uncertified {s.kind}") for s in score_readers(rest, items)]
     return Evidence(len(labelled), len(certified), len(sets), scores, len(unread))
 
 
@@ -233,7 +240,7 @@ def certify(
     if not own or sum(map(len, own)) < len(ids):
         return verdict, list(findings)
     headline = f"No blind model can beat chance, which is {len(own) / len(ids):.0%}."
-    detail = "Every item is in a twin set."
+    detail = f"All {len(ids):,} items are in twin sets."
     if not own[0][0].choices:
         detail += (
             f" Chance is an even guess among a set's answers, {len(ids) / len(own):.1f} on average."
@@ -247,7 +254,8 @@ def reader_findings(evidence: Evidence) -> list[Finding]:
     """What the held-out reader that is furthest from chance shows."""
     found = []
     for move, score in evidence.departures()[:1]:
-        said = f"Without the pictures, {score.name:.60} {against_chance(score.result)}."
+        said = f"Without the pictures, {score.name:.60} {against_chance(score.result)}"
+        said += " on the uncertified items." if "uncertified" in score.kind else "."
         if move > 0:
             advice = "Repair the set with these results, or make twin sets."
             found.append(Finding("common_sense", "Common sense", said, advice))

@@ -8,6 +8,7 @@ __all__ = [
     "repeats_an_option",
     "unwritable",
     "is_closed",
+    "without_fields",
     "unreviewed",
     "with_options",
     "count_rewritten",
@@ -58,7 +59,8 @@ def is_closed(items: Sequence[Item]) -> bool:
 
 
 # %% ../../nbs/text/30a_editing.ipynb #bea3eb37
-def _without(item: Item, fields: frozenset[str]) -> Item:
+def without_fields(item: Item, fields: frozenset[str]) -> Item:
+    """The item without some of its extra fields."""
     if fields.isdisjoint(item.model_extra or {}):
         return item
     return Item.model_validate({k: v for k, v in item.to_record().items() if k not in fields})
@@ -78,7 +80,7 @@ def with_options(
     group: str | None,
 ) -> Item:
     """The item with new distractors, and the record of where they came from."""
-    return unreviewed(_without(item, STALE_FIELDS | {"original_choices"})).replace(
+    return unreviewed(without_fields(item, STALE_FIELDS | {"original_choices"})).replace(
         choices=list(choices),
         answer=answer,
         group=group,
@@ -108,7 +110,7 @@ def in_order(item: Item, order: Sequence[int]) -> Item:
         if isinstance(values, list) and len(values) == len(order)
     }
     first = dict(item).get("original_choices", item.choices)
-    item = _without(item, STALE_FIELDS | {"original_choices"})
+    item = without_fields(item, STALE_FIELDS | {"original_choices"})
     record = {} if first == moved["choices"] else {"original_choices": first}
     return item.replace(answer=order.index(item.answer or 0), **moved, **record)
 

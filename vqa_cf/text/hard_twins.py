@@ -18,8 +18,7 @@ from ..data.items import Item
 from ..encoders.cache import Vectors
 from ..encoders.entailment import Entailment
 from ..encoders.image_text import ImageTextEncoder, View
-from ..shortcuts.answers import answer_form
-from ..shortcuts.certificates import deal, gathered, main_answer
+from ..shortcuts.certificates import answer_value, deal, gathered, main_answer
 from ..shortcuts.options import Floats
 
 # %% ../../nbs/text/33c_hard_twins.ipynb #0d93cce3
@@ -93,7 +92,7 @@ class Looks:
         if not (sets := deal(members)):
             return []
         seen = dict(zip((item.id for item in members), self._pictures(members), strict=True))
-        for pile in gathered(members, lambda item: answer_form(main_answer(item))):
+        for pile in gathered(members, lambda item: answer_value(main_answer(item))):
             ids, vectors = {item.id for item in pile}, np.array([seen[item.id] for item in pile])
             slots = [(s, n) for s in sets for n, item in enumerate(s) if item.id in ids]
             gain = np.zeros((len(slots), len(pile)))

@@ -9,6 +9,7 @@ __all__ = ["judge", "repair_verdict"]
 import warnings
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -79,6 +80,7 @@ def judge(dataset: Dataset, text: TextEncoder, seed: int = 0) -> dict[str, Resul
 
 # %% ../../nbs/text/37_judging.ipynb #f34a25a8
 _NOT_REACHED = "Chance was not reached."
+_UNPROBED = "The open-ended items are too few to probe."
 
 
 def _by_probes(after: Audit, judged: Mapping[str, Result], gave_up: bool, had_any: bool) -> Verdict:
@@ -129,6 +131,8 @@ def repair_verdict(
         return after.verdict
     blind = [f for f in before.findings if f.name not in (*SIGHTED, "common_sense")]
     verdict = weigh(_by_probes(after, judged, gave_up, bool(blind)), after.evidence)
+    if after.open_ended and after.open_ended.verdict.status == "unmeasured":
+        verdict = replace(verdict, detail=f"{verdict.detail} {_UNPROBED}")
     if verdict.status in ("shortcuts", "leak") or not after.findings:
         return verdict
     left = after.findings[0]

@@ -18,7 +18,12 @@ _REWRITINGS = [
         (r"^which\b(?! (is|are|one|of)\b)", "what"),
         (r"\bcolour", "color"),
         (r"^what (type|sort)(s?) of\b", r"what kind\2 of"),
-        (r"\b(photo|photograph|pic|image)\b", "picture"),
+        # Only where it names the picture at hand: "Is this a photograph?" asks what it is.
+        (
+            r"(\bin |\btook |\bof (?=th)|^whe(?:n|re) (?:is|was|did|does) )(the |this )?"
+            r"(photo|photograph|pic|image)\b",
+            r"\1\2picture",
+        ),
         (r"\bcan be seen\b", "is visible"),
         # Asking where or when the picture was taken. "Where is the picture?" may be about a wall.
         (
@@ -30,8 +35,9 @@ _REWRITINGS = [
         (r"^(where (is|are) .+) (located|at)$", r"\1"),
         (r"^(when|where) (is|was) (this|(the |this )?scene( set)?)$", r"\1 is scene"),
         (r"^where is (the |this )?(location|place)$", "where is scene"),
-        # A determiner, but not the pronoun of "Is this a cat?" or "What is this?".
-        (r"\b(the|this|these) (?!(an?|the) )(?=\w)", ""),
+        # A determiner, but not the pronoun of "Is this a cat?", nor the first in "this dog or
+        # the dog".
+        (r"\b(the|this|these) (?!an? |the )(?=(\w+)\b(?!.*\b(the|this|these) \2\b))", ""),
         (r"(?<!\bis)(?<!\bare) in (picture|scene)$", ""),
         (r"\b(is|are) (in (picture|scene)|pictured|shown|visible|present)$", r"\1 there"),
         (r"^what (is|are) (color|shape)(s?) of\b", r"what \2\3 \1"),
@@ -44,9 +50,8 @@ def question_key(question: str) -> str:
     """A form of a question that its safe rewordings share."""
     text = question.strip().rstrip("?.？。 ").replace("’", "'")
     first, *rest = _TOKEN.findall(text) or [""]
-    # Later in a sentence, case tells apart the points A and a, and the units mA and MA.
-    tokens = (token.lower() if token.istitle() and len(token) > 2 else token for token in rest)
-    key = " ".join([first.lower() if len(first) > 1 else first, *tokens])
+    # Later in a sentence, case tells apart the points A and a, or Turkey and turkey.
+    key = " ".join([first.lower() if len(first) > 1 else first, *rest])
     for pattern, replacement in _REWRITINGS:
         key = pattern.sub(replacement, key)
     return key

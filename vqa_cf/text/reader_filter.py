@@ -58,6 +58,6 @@ def held_out_scores(readers: Sequence[Reader], items: Sequence[Item]) -> list[Re
         others = [other for other in readers if other is not reader]
         missed = set(share_right(others).index) - answered(others, items)
         knew = any(departure(s.result, _ALPHA) > 0 for s in score_readers([reader], items))
-        judge = replace(reader, held_out=True, capable=reader.capable and knew)
-        scores += score_readers([judge], [item for item in items if item.id in missed])
+        judge = replace(reader.on(missed), held_out=True, capable=reader.capable and knew)
+        scores += score_readers([judge], items)
     return scores

@@ -18,6 +18,7 @@ from ..data.files import InputError
 from ..data.items import Item
 from ..encoders.image_text import ImageTextEncoder
 from ..encoders.text import TextEncoder
+from ..shortcuts.certificates import twin_sets, with_twin_groups
 from ..shortcuts.copies import with_one_name
 from ..shortcuts.estimates import estimate
 from ..shortcuts.evidence import Reader
@@ -238,12 +239,13 @@ def repair(
     extras: Extras = Extras(),
 ) -> Repair:
     """Repair a data set by one strategy."""
-    merged = with_one_name(dataset)
+    named = with_one_name(dataset).items
+    merged = with_twin_groups(named, twin_sets(named))
     items = [item for item in merged if not unusable(item)]
     asked = [item for item in merged if not item.choices and item.answers]
-    by_readers = strategy in _FILTERS and may_know(extras.readers, merged.items)
+    by_readers = strategy in _FILTERS and may_know(extras.readers, merged)
     gone = answered(extras.readers, items) if by_readers else None
-    remarks = _remarks(strategy, items, by_readers) if items else ()
+    remarks = _remarks(strategy, items, by_readers) if items and not extras.twinning.choices else ()
     balancing = strategy == "auto" and _position_is_a_shortcut(items)
     items = _name_recycled(items)
     if balancing:  # first, or the filter would drop items for their position
@@ -289,6 +291,14 @@ def repair(
             f"{len(untreated):,} items that the strategy cannot treat are kept as they were.",
         )
     new |= untreated
+    # A user's own groups, such as patients, must not be lost when sets take over that field.
+    theirs = [i for i in dataset if i.group and not i.source_id and i.id in new]
+    if regrouped := [item for item in theirs if new[item.id].group != item.group]:
+        new |= {item.id: new[item.id].replace(original_group=item.group) for item in regrouped}
+        remarks += (
+            f"The `group` of {len(regrouped):,} items now names their set. Your own is in "
+            "`original_group`; keep both together if you draw new splits.",
+        )
     written = (new[i.id].replace(image=i.image, source_id=i.id) for i in dataset if i.id in new)
     return Repair(
         Dataset(written, dataset.images),

@@ -16,11 +16,12 @@ import pandas as pd
 
 from ..data.items import Item
 from ..data.wording import TAG
+from ..data.writing import STALE_FIELDS
 from ..encoders.text import TextEncoder
 from ..shortcuts.answers import answer_form
-from ..shortcuts.certificates import deal, gathered, main_answer, twin_sets
+from ..shortcuts.certificates import answer_value, deal, gathered, main_answer, twin_sets
 from ..shortcuts.options import Floats, Ints
-from .editing import in_order, is_closed, is_fixed, unreviewed
+from .editing import in_order, is_closed, is_fixed, unreviewed, without_fields
 from .guard import Checks
 from .hard_twins import BothWays, Looks
 from .originals import check_originals
@@ -86,6 +87,8 @@ class _Borrowing(Sharing):
         items = [self._items[index] for index in pool]
         if self._looks:
             costs += self._looks.costs(items)
+        values = pd.factorize(np.array([answer_value(main_answer(i)) for i in items], object))[0]
+        costs[values[:, None] == values] = np.inf
         nobody = np.array([bool(_NOBODY.search(main_answer(item))) for item in items])
         if self._model and nobody.any():
             person = self._model.judge([(main_answer(i), "There is a person.") for i in items])
@@ -128,7 +131,8 @@ def _with_room(item: Item, k: int) -> Item:
         choices, answer = ["yes", "no"], int(said == "no")
     else:
         choices, answer = [right, *item.distractors, *[""] * k][:k], 0
-    return item.replace(choices=choices, answer=answer, original_distractors=former)
+    bare = without_fields(item, STALE_FIELDS | {"choice_sources", "choice_confidence"})
+    return bare.replace(choices=choices, answer=answer, original_distractors=former)
 
 
 # %% ../../nbs/text/33d_twins.ipynb #be55b3f6
@@ -162,7 +166,11 @@ class _Maker:
         # The labels of a closed set exclude each other by definition.
         checks = Checks() if len(listed) > 50 and is_closed(listed) else self._checks
         checked, faults = check_originals(listed, checks, self._text)
-        return {item.id: item for item in [*items, *checked] if item.id not in faults}
+        unfit = set(faults)
+        if self._how.looks:  # a doubtful option is just what would confuse a model
+            doubts = ((i.id, c) for i in checked for c in dict(i).get("choice_confidence") or [])
+            unfit |= {name for name, c in doubts if c is not None and c < checks.min_confidence}
+        return {item.id: item for item in [*items, *checked] if item.id not in unfit}
 
     def keep_existing(self) -> None:
         sets = twin_sets(self._left.values())
