@@ -2306,6 +2306,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                 'vqa_cf/text/strategies.py'),
                                         'vqa_cf.text.strategies._position_is_a_shortcut': ( 'text/strategies.html#_position_is_a_shortcut',
                                                                                             'vqa_cf/text/strategies.py'),
+                                        'vqa_cf.text.strategies._reasons': ('text/strategies.html#_reasons', 'vqa_cf/text/strategies.py'),
                                         'vqa_cf.text.strategies._refusal': ('text/strategies.html#_refusal', 'vqa_cf/text/strategies.py'),
                                         'vqa_cf.text.strategies._remarks': ('text/strategies.html#_remarks', 'vqa_cf/text/strategies.py'),
                                         'vqa_cf.text.strategies._rivals': ('text/strategies.html#_rivals', 'vqa_cf/text/strategies.py'),

@@ -224,6 +224,8 @@ def debias(
         repaired = replace(repaired, curves={strategy: [point]})
     judged = {"before": judge(dataset, text, seed), "after": judge(repaired.dataset, text, seed)}
     remarks = repaired.remarks
+    if strategy == "auto" and (repaired.gave_up or after.verdict.status == "leak"):
+        remarks += ("Filtering cannot repair this set. The groups strategy rewrites more of it.",)
     if hard:
         remarks += ("The image-text model chose these sets, so its score is low by construction.",)
     if readers and not repaired.by_readers and strategy in ("auto", "filter", "aflite"):

@@ -8,7 +8,7 @@ __all__ = ["Extras", "Repair", "Unrepairable", "repair"]
 # %% ../../nbs/text/38_strategies.ipynb #5731bfe5
 import logging
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -228,6 +228,22 @@ def _open_ended(
     return list(kept.values())
 
 
+def _reasons(
+    lost: list[Item], strategy: str, faults: Mapping[str, str], extras: Extras
+) -> dict[str, str]:
+    """Why each item goes, by id; an untreated item that is to stay has no entry."""
+    otherwise = _NOT_HARD if extras.twinning.looks else _OTHERWISE.get(strategy, _EASY)
+    reasons = {}
+    for item in lost:
+        cannot = unusable(item) if strategy in _FILTERS else unwritable(item)
+        if not cannot or faults.get(item.id) == _READ:
+            reasons[item.id] = faults.get(item.id, otherwise)
+        elif not extras.keep_untreated:
+            lacks_a_twin = item.answers and not item.choices and strategy in _TWINS
+            reasons[item.id] = f"open-ended: {_NO_TWIN}" if lacks_a_twin else cannot
+    return reasons
+
+
 def repair(
     dataset: Dataset,
     strategy: str,  # auto, twins, groups, filter, aflite or matching
@@ -270,27 +286,16 @@ def repair(
         curves[strategy] = moves.point([item for item in part.items if item.choices])
     kept = part.items + _open_ended(asked, strategy, moves, extras.readers, gone or ())
 
-    otherwise = _NOT_HARD if extras.twinning.looks else _OTHERWISE.get(strategy, _EASY)
-    new, dropped, untreated = {item.id: item for item in kept}, {}, {}
-    for item in (item for item in dataset if item.id not in new):
-        cannot = unusable(item) if strategy in _FILTERS else unwritable(item)
-        if item.id in (gone or ()):
-            dropped[item.id] = _READ
-        elif cannot and extras.keep_untreated:
-            untreated[item.id] = item
-        elif cannot and item.answers and not item.choices and strategy in _TWINS:
-            dropped[item.id] = f"open-ended: {_NO_TWIN}"
-        else:
-            dropped[item.id] = cannot or part.faults.get(item.id, otherwise)
+    new = {item.id: item for item in kept}
+    lost = [item for item in dataset if item.id not in new]
+    faults = part.faults | dict.fromkeys(gone or (), _READ)
+    dropped = _reasons(lost, strategy, faults, extras)
     if not new:
-        raise _refusal(
-            next(iter(dropped.values()), "none can be treated"), _advice(strategy, items)
-        )
-    if untreated:
-        remarks += (
-            f"{len(untreated):,} items that the strategy cannot treat are kept as they were.",
-        )
-    new |= untreated
+        why = next(iter(dropped.values()), "none can be treated")
+        raise _refusal(why, _advice(strategy, items))
+    if untreated := {item.id: item for item in lost if item.id not in dropped}:
+        new |= untreated
+        remarks += (f"{len(untreated):,} items that the strategy cannot treat are unchanged.",)
     # A user's own groups, such as patients, must not be lost when sets take over that field.
     theirs = [i for i in dataset if i.group and not i.source_id and i.id in new]
     if regrouped := [item for item in theirs if new[item.id].group != item.group]:
