@@ -20,7 +20,7 @@ fast = not arguments.full
 alarms, covered = 0, defaultdict(list)
 for seed in range(arguments.seeds):
     audit = vqa_cf.audit(vqa_cf.generate_scenes(seed=seed), fast=fast, seed=seed)
-    alarms += audit.verdict.status != "clear"
+    alarms += bool(audit.findings)
     results = {f"{p}, {f}": r for p, by in audit.families.items() for f, r in by.items()}
     for name, result in (results | audit.rules).items():
         if isinstance(result, Estimate):

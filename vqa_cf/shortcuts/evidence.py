@@ -219,9 +219,11 @@ def gather_evidence(
     read = [reader.marks for reader in readers if reader.capable and reader.held_out]
     unread = labelled.difference(certified, *read)
     scores = score_readers(readers, items)
-    if len(labelled) / 20 < len(certified) < len(labelled):  # twins would hide the others' score
-        rest = [reader.on(labelled - certified) for reader in readers]
-        scores += [replace(s, kind=f"uncertified {s.kind}") for s in score_readers(rest, items)]
+    for has_options in (True, False):
+        own = labelled & {item.id for item in items if bool(item.choices) == has_options}
+        if len(own & certified) > len(own) / 20:
+            rest = score_readers([reader.on(own - certified) for reader in readers], items)
+            scores += [replace(score, kind=f"uncertified {score.kind}") for score in rest]
     return Evidence(len(labelled), len(certified), len(sets), scores, len(unread))
 
 
