@@ -89,7 +89,7 @@ class Groups:
     """Which items must stay together."""
 
     labels: Ints  # a number for each item
-    by_photo: Ints  # the same, from pictures alone
+    by_photo: Ints  # the same, from pictures and, beside undeclared ties, from `group` fields
     recycled: bool  # whether answers tie items together beyond their pictures
     cut: int  # links that could not be kept
     declared: bool = False  # whether `group` fields name most such ties, each inside one split
@@ -116,6 +116,8 @@ def find_groups(
         labels, cut = _join(count, firm, loose, count / 20)
     one_split = all(len({options.items[i].split for i in link}) == 1 for link in declared)
     named = not recycled or len(loners) < count / 2
+    if declared and one_split and not named:  # so that only undeclared ties can show as a leak
+        by_photo = _join(count, declared, photos, count / 20)[0]
     return Groups(labels, by_photo, True, cut, one_split and named)
 
 

@@ -61,9 +61,12 @@ def _could_be_luck(reading: Reading) -> bool:
 
 def excess(guides: Guides, rng: np.random.Generator) -> float | None:
     """The points by which the guides beat chance: 0 if it could be luck, None on too few items."""
-    if (reading := guides.read(np.arange(len(guides)), rng)) is None:
-        return None
-    return 0 if _could_be_luck(reading) else reading.excess
+    for family in ("ngrams", None):  # the quickest guides usually settle it
+        if (reading := guides.read(np.arange(len(guides)), rng, family)) is None:
+            return None
+        if not _could_be_luck(reading):
+            return reading.excess
+    return 0
 
 
 def _leaks(reading: Reading) -> bool:

@@ -131,12 +131,15 @@ class Guides:
             return None
         return make_folds(groups, int(rng.integers(2**31)))
 
-    def scores(self, kept: Ints, folds: Ints) -> tuple[Options, dict[tuple[str, str], Floats]]:
+    def scores(
+        self, kept: Ints, folds: Ints, family: str | None = None
+    ) -> tuple[Options, dict[tuple[str, str], Floats]]:
         """The options of some items, and every guide's out-of-fold scores for them."""
         options, rows = self.subset(kept)
         return options, {
             name: self._scores(name[1], options, features.take(rows), folds)
             for name, features in self.features.items()
+            if family in (None, name[1])
         }
 
     def _scores(self, family: str, options: Options, features: Rows, folds: Ints) -> Floats:
@@ -149,11 +152,13 @@ class Guides:
             return _trees(options, features.whole(), folds % 2, SMALL // 5 if draft else SMALL)
         return validate_in_parts(options, features, folds, draft)
 
-    def read(self, kept: Ints, rng: np.random.Generator) -> Reading | None:
-        """Train and test every guide on some items, unless they are too few."""
+    def read(
+        self, kept: Ints, rng: np.random.Generator, family: str | None = None
+    ) -> Reading | None:
+        """Train and test every guide, or one family, on some items, unless they are too few."""
         if (folds := self.folds(kept, rng)) is None:
             return None
-        options, by_guide = self.scores(kept, folds)
+        options, by_guide = self.scores(kept, folds, family)
         luck, accuracies, ease = 1 / options.sizes, {}, np.zeros(len(kept))
         for name, scores in by_guide.items():
             accuracy = options.picks(scores)[options.right].mean()
