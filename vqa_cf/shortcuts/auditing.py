@@ -16,7 +16,7 @@ import pandas as pd
 from ..data.datasets import Dataset
 from ..data.items import Item
 from .answers import Answers
-from .certificates import twin_sets, with_twin_groups
+from .certificates import is_labelled, twin_sets, with_twin_groups
 from .copies import copies_remark, with_one_name
 from .entailment_sets import EntailmentAudit, audit_entailment
 from .estimates import Estimate, Unmeasured, estimate
@@ -162,9 +162,7 @@ def _notes(dataset: Dataset, cut: int = 0) -> list[str]:
     unknown = "because there is no images folder (name one with --images)"
     where = "under the images folder" if dataset.images else unknown
     counts = {
-        "Items without a label, which are not scored": sum(
-            i.answer is None if i.choices else i.answers is None for i in dataset
-        ),
+        "Items without a label, which are not scored": sum(not is_labelled(i) for i in dataset),
         f"Items whose image was not found {where}; only their text is used": sum(
             len(dataset.pictures_of(i)) < len(i.image_names) for i in dataset
         ),

@@ -18,7 +18,8 @@ from ..data.items import Item
 from ..encoders.cache import Vectors
 from ..encoders.entailment import Entailment
 from ..encoders.image_text import ImageTextEncoder, View
-from ..shortcuts.certificates import answer_value, deal, gathered, main_answer
+from ..shortcuts.certificates import answer_value, deal, main_answer
+from ..shortcuts.copies import gathered
 from ..shortcuts.options import Floats
 
 # %% ../../nbs/text/33c_hard_twins.ipynb #0d93cce3

@@ -14,7 +14,7 @@ from scipy.stats import chisquare
 
 from ..data.items import Item
 from ..data.wording import answer_key
-from ..shortcuts.certificates import gathered
+from ..shortcuts.copies import gathered
 from ..shortcuts.estimates import Estimate
 from ..shortcuts.evidence import Reader, ReaderScore, score_readers, share_right
 from ..shortcuts.findings import departure, too_wide

@@ -19,7 +19,8 @@ from ..data.wording import TAG
 from ..data.writing import STALE_FIELDS
 from ..encoders.text import TextEncoder
 from ..shortcuts.answers import answer_form
-from ..shortcuts.certificates import answer_value, deal, gathered, main_answer, twin_sets
+from ..shortcuts.certificates import answer_value, deal, main_answer, twin_sets
+from ..shortcuts.copies import gathered
 from ..shortcuts.options import Floats, Ints
 from .editing import in_order, is_closed, is_fixed, unreviewed, without_fields
 from .guard import Checks
