@@ -16,12 +16,11 @@ from ratios import Row, public
 from sentence_transformers import CrossEncoder, SentenceTransformer
 
 import vqa_cf
-from vqa_cf.apps import defaults
-from vqa_cf.data.pictures import crop, open_picture
-from vqa_cf.encoders.entailment import NliModel
-from vqa_cf.encoders.image_text import ClipEncoder, View
-from vqa_cf.encoders.precision import precision_of
-from vqa_cf.encoders.text import SentenceEncoder
+from vqa_cf.core import defaults
+from vqa_cf.core.files import crop, open_picture
+from vqa_cf.encoders.text import NliModel, SentenceEncoder
+from vqa_cf.encoders.vision import ClipEncoder, View
+from vqa_cf.runtime.devices import precision_of
 
 QUESTIONS, PHOTOS, JUDGED, TURNS = 1500, 24, 300, 3
 

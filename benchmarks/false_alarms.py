@@ -8,8 +8,8 @@ from collections import defaultdict
 from statistics import mean
 
 import vqa_cf
+from vqa_cf.core.statistics import Estimate
 from vqa_cf.data.scenes import SHORTCUTS
-from vqa_cf.shortcuts.estimates import Estimate
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--seeds", type=int, default=400)

@@ -18,8 +18,8 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit, ndtri
 
-from vqa_cf.data.wording import words
-from vqa_cf.encoders.cache import cached_vectors
+from vqa_cf.core.wording import words
+from vqa_cf.runtime.cache import cached_vectors
 
 KINDS = {"Where is": "in the", "When was": "at", "Who is": "a", "Why is": "to", "What is": "the"}
 TOPICS, PER_TOPIC, WIDTH = 200, 250, 384

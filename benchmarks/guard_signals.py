@@ -15,11 +15,10 @@ import pandas as pd
 from sklearn.metrics import roc_auc_score
 
 import vqa_cf
-from vqa_cf.apps import defaults
-from vqa_cf.data.wording import answer_key
-from vqa_cf.encoders.entailment import NliModel
-from vqa_cf.encoders.image_text import ClipEncoder, View
-from vqa_cf.encoders.text import SentenceEncoder
+from vqa_cf.core import defaults
+from vqa_cf.core.wording import answer_key
+from vqa_cf.encoders.text import NliModel, SentenceEncoder
+from vqa_cf.encoders.vision import ClipEncoder, View
 
 data = vqa_cf.load(sys.argv[1])
 labels = pd.read_csv(Path(__file__).with_name("labels") / "tuning.csv")

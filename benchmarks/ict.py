@@ -19,15 +19,13 @@ import numpy as np
 import pandas as pd
 
 import vqa_cf
-from vqa_cf.apps import defaults
-from vqa_cf.evaluation.choice_protocol import ChoiceStudy
+from vqa_cf.core import defaults
+from vqa_cf.core.options import best_option
 from vqa_cf.evaluation.explanations import explain, recalls
-from vqa_cf.evaluation.picks import best_option
-from vqa_cf.training.ads import with_ads
-from vqa_cf.training.album import Sources
-from vqa_cf.training.choice_recipes import CHOICE_PRESETS, make_choice_recipe
-from vqa_cf.training.sights import Sights
-from vqa_cf.training.splits import divide
+from vqa_cf.training.configs import CHOICE_PRESETS, make_choice_config
+from vqa_cf.training.features import RegionFeatures, Sources
+from vqa_cf.training.splits import divide, with_ads
+from vqa_cf.training.trainers import ChoiceTrainer
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("data", type=Path)
@@ -48,11 +46,11 @@ splits = divide(dataset.items, choices=True)
 
 @cache
 def study_with(ads):
-    train, sights = splits.train, Sights(sources, dataset)
+    train, sights = splits.train, RegionFeatures(sources, dataset)
     for name in filter(None, ads.split(",")):
         train = with_ads(train, vqa_cf.load(args.folder / name / "dataset.jsonl"))
     sights.add_counterfactuals(train)
-    return ChoiceStudy(replace(splits, train=train), sights, "small")
+    return ChoiceTrainer(replace(splits, train=train), sights, "small")
 
 
 seen_in = {}  # the projection comes from the original training pictures, so all runs share it
@@ -61,7 +59,7 @@ seen_in = {}  # the projection comes from the original training pictures, so all
 def measure(model, name, split):
     items = [item for item in sets[name] if item.split == split]
     if (name, split) not in seen_in:
-        seen_in[name, split] = model.look(items, Sights(sources, sets[name]))
+        seen_in[name, split] = model.look(items, RegionFeatures(sources, sets[name]))
     seen = seen_in[name, split]
     scores = zip(items, model.learner.score(items, seen), strict=True)
     found = {name: 100 * np.mean([best_option(item, own) == item.answer for item, own in scores])}
@@ -79,7 +77,7 @@ def result(run, seed):
     ads = settings.pop("ads", "")
     texts = {name: settings.pop(name) for name in ("backbone", "without") if name in settings}
     numbers = {name: json.loads(value) for name, value in settings.items()}
-    recipe = make_choice_recipe(
+    recipe = make_choice_config(
         method, **texts, **numbers, seed=seed, items=len(splits.train), fast=args.fast
     )
     key, log = [ads, asdict(recipe), args.on], args.folder / "runs.jsonl"

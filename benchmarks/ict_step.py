@@ -7,14 +7,13 @@ import torch
 from ratios import Row
 
 import vqa_cf
-from vqa_cf.encoders.precision import mixed_precision
-from vqa_cf.models.pieces import learn_pieces
+from vqa_cf.models.layers import train_tokenizer
 from vqa_cf.models.scorers import Pairs
-from vqa_cf.models.single_stream import Shape, SingleStream
-from vqa_cf.training.combinations import PARTS, ChoiceLessons
-from vqa_cf.training.contrast import contrast
-from vqa_cf.training.ict import ChoiceLearner, Objective
-from vqa_cf.training.sights import Sight
+from vqa_cf.models.transformer import SingleStream, TransformerConfig
+from vqa_cf.runtime.devices import mixed_precision
+from vqa_cf.training.features import EncodedImage
+from vqa_cf.training.ict import info_nce
+from vqa_cf.training.multiple_choice import PARTS, ChoiceDataset, ChoiceLearner, ICTLoss
 
 ITEMS, REGIONS, STEPS = 16, 10, 15
 
@@ -38,7 +37,7 @@ def separately(learner, lesson):
         loss = loss - run(rows).scores.view(ITEMS, 4).log_softmax(1)[:, 0].mean() / 8
     for triples, weights in (lesson.answer_triples, lesson.image_triples):
         rows, triples = triples.unique(return_inverse=True)
-        loss = loss + delta * contrast(run(rows).pooled, triples, tau) @ weights
+        loss = loss + delta * info_nce(run(rows).pooled, triples, tau) @ weights
     return loss
 
 
@@ -49,12 +48,14 @@ def rows():
 
     def seen(item, name):
         regions, boxes = (rng.random((REGIONS, width), dtype="f") for width in (128, 4))
-        return Sight(regions, boxes, np.ones(REGIONS, dtype=bool))
+        return EncodedImage(regions, boxes, np.ones(REGIONS, dtype=bool))
 
-    lesson = ChoiceLessons(items, seen, PARTS).batch(range(ITEMS))
-    pieces = learn_pieces([*lesson.pairs.questions, *lesson.pairs.options])
-    model = SingleStream(Shape("uniter", 128, len(pieces), width=128, inner=512), pieces)
-    learner = ChoiceLearner(model, Objective(0.5, 0.5))
+    lesson = ChoiceDataset(items, seen, PARTS).batch(range(ITEMS))
+    pieces = train_tokenizer([*lesson.pairs.questions, *lesson.pairs.options])
+    model = SingleStream(
+        TransformerConfig("uniter", 128, len(pieces), width=128, inner=512), pieces
+    )
+    learner = ChoiceLearner(model, ICTLoss(0.5, 0.5))
     torch.testing.assert_close(learner(lesson), separately(learner, lesson), rtol=0.01, atol=0)
     adam = torch.optim.Adam(model.parameters(), 1e-4, fused=True)
 

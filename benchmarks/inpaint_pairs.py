@@ -20,11 +20,11 @@ from sklearn.preprocessing import StandardScaler
 from torchvision.ops import box_iou
 
 import vqa_cf
-from vqa_cf.apps.defaults import DETECTOR
-from vqa_cf.data.pictures import open_picture
-from vqa_cf.encoders.detection import HubDetector
-from vqa_cf.images.telltales import tell_apart
-from vqa_cf.shortcuts.groups import photo_groups
+from vqa_cf.core.defaults import DETECTOR
+from vqa_cf.core.files import open_picture
+from vqa_cf.core.groups import photo_groups
+from vqa_cf.encoders.vision import HubDetector
+from vqa_cf.images.pipeline import probe_artifacts
 
 
 def interval(result: dict) -> str:
@@ -50,7 +50,7 @@ def resnet_probe(items, out):
         pixels = torch.from_numpy((np.stack(pair) / 255 - mean) / std).float()
         features.append(net(pixels.permute(0, 3, 1, 2)).numpy())
     model = make_pipeline(StandardScaler(), LogisticRegression(C=0.01, max_iter=1000))
-    probe = tell_apart(np.array(features), photo_groups(items), 0, model)
+    probe = probe_artifacts(np.array(features), photo_groups(items), 0, model)
     return {way: vars(result) for way, result in vars(probe).items()}
 
 

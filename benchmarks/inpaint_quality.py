@@ -21,15 +21,14 @@ from skimage.metrics import structural_similarity
 from torch.nn import functional as F
 
 import vqa_cf
-from vqa_cf.apps.train_inpainter import load_spl
-from vqa_cf.data.drawing import random_scene
-from vqa_cf.data.pictures import open_picture
-from vqa_cf.images.holes import blocks, bounds, mask_of
-from vqa_cf.images.inpainters import Occlusion, Telea, hole_psnr, remove
-from vqa_cf.images.lessons import random_hole
-from vqa_cf.images.network import ARCHITECTURES, Generator
-from vqa_cf.images.passes import Spl, from_square, to_square, window_of
-from vqa_cf.images.removals import Layout
+from vqa_cf.api.train_inpainter import load_spl
+from vqa_cf.core.files import open_picture
+from vqa_cf.data.scenes import random_scene
+from vqa_cf.images.autoregression import Spl, from_square, to_square, window_of
+from vqa_cf.images.inpainters import Occlusion, Telea, blocks, bounds, hole_psnr, mask_of, remove
+from vqa_cf.images.region_selection import Layout
+from vqa_cf.images.spl import ARCHITECTURES, Generator
+from vqa_cf.images.spl_training import random_hole
 
 TABLE_7 = [[], [1], [1, 3, 9], [1, 4, 16], [1, 4, 25], [1, 9, 16]]
 

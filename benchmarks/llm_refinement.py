@@ -14,15 +14,15 @@ import numpy as np
 import pandas as pd
 
 import vqa_cf
-from vqa_cf.apps.defaults import TEXT_MODEL
+from vqa_cf.core.defaults import TEXT_MODEL
 from vqa_cf.encoders.text import SentenceEncoder
-from vqa_cf.text.guides import Guides
+from vqa_cf.text.adversaries import Adversaries
 
 
 def blind(items, training):
     """The accuracy of the strongest probe."""
     everything = np.arange(len(items) + len(training))
-    guides = Guides([*items, *training], SentenceEncoder(TEXT_MODEL))
+    guides = Adversaries([*items, *training], SentenceEncoder(TEXT_MODEL))
     options, scores = guides.scores(everything, (everything >= len(items)).astype(int))
     best = max(options.picks(s)[options.right][: len(items)].mean() for s in scores.values())
     return f"{100 * best:.0f}% of {len(items)}"

@@ -19,16 +19,12 @@ from ratios import Row
 
 from vqa_cf import Dataset, Item
 from vqa_cf.data.region_features import open_features
-from vqa_cf.evaluation.choice_protocol import ChoiceStudy
-from vqa_cf.evaluation.protocol import Study
-from vqa_cf.training.album import Sources
-from vqa_cf.training.choice_recipes import make_choice_recipe
-from vqa_cf.training.combinations import ChoiceLessons
+from vqa_cf.training.configs import make_choice_config, make_config
+from vqa_cf.training.features import FeatureExtractor, RegionFeatures, Sources
 from vqa_cf.training.loop import fit
-from vqa_cf.training.recipes import make_recipe
-from vqa_cf.training.senses import Senses
-from vqa_cf.training.sights import Sights
+from vqa_cf.training.multiple_choice import ChoiceDataset
 from vqa_cf.training.splits import divide
+from vqa_cf.training.trainers import ChoiceTrainer, Trainer
 
 FEW, MANY = 1100, 4400  # pictures; the projection is fitted on a sample of up to 1,024
 
@@ -62,12 +58,12 @@ def job_of(store, questions, backbone, preset):
     ]
     seen = Sources(stored=True), Dataset(items), store
     if backbone == "updn":
-        study = Study(divide(items), Senses(*seen), preset)
-        recipe, lessons = make_recipe("plain", backbone, preset, epochs=1), study.train
+        study = Trainer(divide(items), FeatureExtractor(*seen), preset)
+        recipe, lessons = make_config("plain", backbone, preset, epochs=1), study.train
     else:
-        study = ChoiceStudy(divide(items, True), Sights(*seen), preset)
-        recipe = make_choice_recipe("plain", backbone, preset, epochs=1)
-        lessons = ChoiceLessons(study.train, study.seen, None)
+        study = ChoiceTrainer(divide(items, True), RegionFeatures(*seen), preset)
+        recipe = make_choice_config("plain", backbone, preset, epochs=1)
+        lessons = ChoiceDataset(study.train, study.seen, None)
     return SimpleNamespace(study=study, recipe=recipe, lessons=lessons)
 
 

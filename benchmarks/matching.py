@@ -11,19 +11,18 @@ from ratios import Row
 from scipy.optimize import linear_sum_assignment
 
 from vqa_cf import Dataset, Item
-from vqa_cf.apps.defaults import ALPHA, LAM
-from vqa_cf.shortcuts.rows import Remembered
-from vqa_cf.text.assignment import BARRED
-from vqa_cf.text.guard import Checks, Guard
-from vqa_cf.text.matching import Trade
-from vqa_cf.text.weights import Relevance
+from vqa_cf.core.defaults import ALPHA, LAM
+from vqa_cf.encoders.text import MemoizedEncoder
+from vqa_cf.text.false_negatives import Checks, FalseNegativeFilter
+from vqa_cf.text.matching import MatchingFeatures
+from vqa_cf.text.matching_pools import BARRED, Trade
 
 COUNT = 6000
 
 
 def compare(items, text, work):
-    guard, pool = Guard(items, text, Checks()), np.arange(len(items))
-    relevance = Relevance(items, Dataset(items), text, None, 0)
+    guard, pool = FalseNegativeFilter(items, text, Checks()), np.arange(len(items))
+    relevance = MatchingFeatures(items, Dataset(items), text, None, 0)
     start = time.process_time()
     trade = Trade(relevance.within(pool), guard, pool, ALPHA, LAM)
     ours = trade.propose(pool, pool, pool)
@@ -48,4 +47,4 @@ def rows():
     with TemporaryDirectory() as cache:
         os.environ["VQA_CF_CACHE"] = cache
         items = [Item(**row) for row in generated.items(COUNT)]
-        yield from compare(items, Remembered(generated.Words()), f"Matching {COUNT:,} items")
+        yield from compare(items, MemoizedEncoder(generated.Words()), f"Matching {COUNT:,} items")

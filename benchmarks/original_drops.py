@@ -22,11 +22,9 @@ from scipy.stats import binomtest
 
 import vqa_cf
 from vqa_cf import Item
-from vqa_cf.apps import defaults
-from vqa_cf.encoders.entailment import NliModel
-from vqa_cf.encoders.text import SentenceEncoder
-from vqa_cf.text.guard import Checks
-from vqa_cf.text.originals import check_originals
+from vqa_cf.core import defaults
+from vqa_cf.encoders.text import NliModel, SentenceEncoder
+from vqa_cf.text.false_negatives import Checks, check_originals
 
 FILES = {
     "visual7w": "visual7w/questions.jsonl",

@@ -9,7 +9,7 @@ from matplotlib.font_manager import findfont
 from PIL import Image, ImageDraw, ImageFont
 
 from vqa_cf import Dataset, Item
-from vqa_cf.data.pictures import open_picture
+from vqa_cf.core.files import open_picture
 
 COLUMNS, ROWS, SIDE, WIDTH = 2, 5, 300, 640
 

@@ -12,12 +12,11 @@ from itertools import combinations
 import numpy as np
 
 import vqa_cf
-from vqa_cf.apps import defaults
-from vqa_cf.encoders.entailment import NliModel
-from vqa_cf.encoders.text import SentenceEncoder, SpellingEncoder
-from vqa_cf.text.guard import Checks
-from vqa_cf.text.matching import Matching, match
-from vqa_cf.text.sharing import Sharing
+from vqa_cf.core import defaults
+from vqa_cf.encoders.text import NliModel, SentenceEncoder, SpellingEncoder
+from vqa_cf.text.false_negatives import Checks
+from vqa_cf.text.matching_pools import Matching, match
+from vqa_cf.text.twin_sets import Sharing
 
 items = [item for item in vqa_cf.load(sys.argv[1]) if item.split == "test"][:500]
 text, model = SentenceEncoder(defaults.TEXT_MODEL), NliModel(defaults.ENTAILMENT_MODEL)

@@ -25,21 +25,19 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 import vqa_cf
-from vqa_cf.apps.defaults import IMAGE_MODEL
-from vqa_cf.data.planted_priors import planted_priors
-from vqa_cf.evaluation.protocol import Study
-from vqa_cf.evaluation.scores import graded, summarise
-from vqa_cf.training.ads import with_ads
-from vqa_cf.training.album import Sources
-from vqa_cf.training.recipes import make_recipe
-from vqa_cf.training.senses import Senses
-from vqa_cf.training.splits import divide
+from vqa_cf.core.defaults import IMAGE_MODEL
+from vqa_cf.data.scenes import planted_priors
+from vqa_cf.evaluation.metrics import graded, summarise
+from vqa_cf.training.configs import make_config
+from vqa_cf.training.features import FeatureExtractor, Sources
+from vqa_cf.training.splits import divide, with_ads
+from vqa_cf.training.trainers import Trainer
 
 
 def recipe_of(run, seed, items):
     method, *settings = run.split()
     pairs = (setting.split("=") for setting in settings)
-    return make_recipe(
+    return make_config(
         method, seed=seed, items=items, **{k: v if v.isalpha() else json.loads(v) for k, v in pairs}
     )
 
@@ -49,7 +47,9 @@ class Runs:
         self.folder = folder
         scenes = data == "scenes"
         dataset = planted_priors(2000).save(folder) if scenes else vqa_cf.load(data)
-        self.senses = Senses(Sources(image_model=None if scenes else IMAGE_MODEL), dataset)
+        self.senses = FeatureExtractor(
+            Sources(image_model=None if scenes else IMAGE_MODEL), dataset
+        )
         self.splits = divide(dataset.items)
         if ict:
             train = self.splits.train
@@ -61,7 +61,7 @@ class Runs:
             print(painted, file=sys.stderr)
             self.splits = replace(self.splits, train=with_ads(self.splits.train, painted.dataset))
             self.senses.add_counterfactuals(self.splits.train)
-        self.study = Study(self.splits, self.senses, "small")
+        self.study = Trainer(self.splits, self.senses, "small")
         self.stage_one = cache(self.stage_one)
 
     def stage_one(self, backbone, loss, epochs, seed):

@@ -7,17 +7,16 @@ import numpy as np
 import torch
 from ratios import Row
 
-from vqa_cf.data.planted_priors import planted_priors
-from vqa_cf.evaluation.protocol import Study
-from vqa_cf.training.album import Sources
-from vqa_cf.training.recipes import make_recipe
-from vqa_cf.training.senses import Senses
+from vqa_cf.data.scenes import planted_priors
+from vqa_cf.training.configs import make_config
+from vqa_cf.training.features import FeatureExtractor, Sources
 from vqa_cf.training.splits import divide
+from vqa_cf.training.trainers import Trainer
 
 
 def accuracy(study, parts, seed):
     os.environ["VQA_CF_PARTS"] = str(parts)
-    recipe = make_recipe("two-stage", epochs=8, start=5, seed=seed, items=len(study.train))
+    recipe = make_config("two-stage", epochs=8, start=5, seed=seed, items=len(study.train))
     assert recipe.batch_size > 2 * 16, "so small a batch would stay whole"
     return list(study.run(study.untrained(recipe), "cpu"))[-1].val
 
@@ -26,7 +25,7 @@ def rows():
     torch.set_num_threads(1)
     with TemporaryDirectory() as folder:
         scenes = planted_priors(1200).save(folder)
-        study = Study(divide(scenes.items), Senses(Sources(), scenes), "small")
+        study = Trainer(divide(scenes.items), FeatureExtractor(Sources(), scenes), "small")
     one, two = np.array([[accuracy(study, parts, seed) for seed in range(3)] for parts in (1, 2)])
     yield Row(
         "Val accuracy of two-stage training on generated scenes, with each batch in two parts",

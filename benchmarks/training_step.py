@@ -6,13 +6,12 @@ import numpy as np
 import torch
 from ratios import Row
 
-from vqa_cf.models.answerers import Batch
-from vqa_cf.models.backbones import Sizes
-from vqa_cf.training.recipes import build, make_recipe
+from vqa_cf.models.vqa_model import BackboneConfig, Batch
+from vqa_cf.training.configs import build, make_config
 
 SHAPES = {  # regions a picture, the model, and steps to time
-    "small": (17, Sizes(128, 128, 1700, 950, 128, places=17, aligned=True), 30),
-    "paper": (36, Sizes(2048, 768, 0, 3000, 1280, dropout=0.5), 3),
+    "small": (17, BackboneConfig(128, 128, 1700, 950, 128, places=17, aligned=True), 30),
+    "paper": (36, BackboneConfig(2048, 768, 0, 3000, 1280, dropout=0.5), 3),
 }
 
 
@@ -51,7 +50,7 @@ def rows():
     torch.manual_seed(0)
     for preset, (regions, sizes, steps) in SHAPES.items():
         for backbone in ("updn", "san"):
-            recipes = [make_recipe(method, backbone, preset) for method in ("plain", "two-stage")]
+            recipes = [make_config(method, backbone, preset) for method in ("plain", "two-stage")]
             batch = batch_of(recipes[0].batch_size, regions, sizes)
             pair = [stepper(recipe, sizes, batch) for recipe in recipes]
             # In turn, so that both meet the same load; the first step also sets up the optimiser.

@@ -6,11 +6,10 @@ import numpy as np
 import torch
 from ratios import Row, Skip
 
-from vqa_cf.images.holes import mask_of
-from vqa_cf.images.inpainters import remove
-from vqa_cf.images.lessons import random_hole
-from vqa_cf.images.network import ARCHITECTURES, Generator
-from vqa_cf.images.passes import Spl
+from vqa_cf.images.autoregression import Spl
+from vqa_cf.images.inpainters import mask_of, remove
+from vqa_cf.images.spl import ARCHITECTURES, Generator
+from vqa_cf.images.spl_training import random_hole
 
 SHAPE = (256, 256, 3)
 

@@ -9,7 +9,7 @@ from hypothesis import settings
 from llm_server import Server
 
 import vqa_cf
-from vqa_cf.apps.cli import main
+from vqa_cf.cli import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

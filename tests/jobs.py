@@ -10,12 +10,11 @@ from unittest.mock import patch
 import numpy as np
 
 import vqa_cf
-from vqa_cf.apps import counterfactuals
-from vqa_cf.apps.cli import main
-from vqa_cf.data.planted_priors import planted_priors
-from vqa_cf.images import learning
-from vqa_cf.images.network import Architecture
-from vqa_cf.training import recipes
+from vqa_cf.cli import main
+from vqa_cf.data.scenes import planted_priors
+from vqa_cf.images import pipeline, spl_training
+from vqa_cf.images.spl import Architecture
+from vqa_cf.training import configs
 from vqa_cf.training.loop import Schedule
 
 
@@ -45,13 +44,13 @@ def commands(inputs):
 def run(*arguments):
     """A command's exit status. Its batches are several, and do not divide evenly."""
     tiny = Architecture(32, 8, (2,), 2, 8, 1, 1, 4)
-    inpainter = replace(learning.PRESETS["small"], sizes=tiny, batch=3, adversarial_from=0.2)
-    answerer = replace(recipes.PRESETS["small"], schedule=Schedule(3, 48, 2e-3), adapts=False)
+    inpainter = replace(spl_training.PRESETS["small"], sizes=tiny, batch=3, adversarial_from=0.2)
+    answerer = replace(configs.PRESETS["small"], schedule=Schedule(3, 48, 2e-3), adapts=False)
     with (
-        patch.dict(learning.PRESETS, small=inpainter),
-        patch.dict(recipes.PRESETS, small=answerer),
-        patch.object(learning, "_SAVE_EVERY", 0),
-        patch.object(counterfactuals, "_BATCH", 3),
+        patch.dict(spl_training.PRESETS, small=inpainter),
+        patch.dict(configs.PRESETS, small=answerer),
+        patch.object(spl_training, "_SAVE_EVERY", 0),
+        patch.object(pipeline, "_BATCH", 3),
         patch.object(sys, "argv", ["vqa-cf", *map(str, arguments)]),
         patch.object(sys, "stdout", sys.stdout),
         patch.multiple(logging.getLogger("vqa_cf"), handlers=[], propagate=True),

@@ -9,14 +9,14 @@ import numpy as np
 import torch
 from jobs import commands, run
 
-from vqa_cf.encoders import processes
-from vqa_cf.encoders.cache import cached_vectors
-from vqa_cf.training.loop import Schedule, Trainee, fit
+from vqa_cf.runtime import distributed
+from vqa_cf.runtime.cache import cached_vectors
+from vqa_cf.training.loop import Schedule, TrainingModule, fit
 
 SHARED = ("inpaint", "train", "choices", "train-inpainter", "convert")
 
 
-class Line(Trainee):
+class Line(TrainingModule):
     """No row depends on another. Only row 0 uses `rare`, and none uses `unused`."""
 
     def __init__(self):
@@ -47,7 +47,7 @@ def fit_line(seed, rows):
     return [*(epoch.loss for epoch in history), *torch.cat(list(line.parameters())).tolist()]
 
 
-@processes.together()
+@distributed.distributed_context()
 def encode(texts):
     computed = []
 

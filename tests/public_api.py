@@ -14,8 +14,8 @@ from pathlib import Path
 from typer.main import get_command
 
 import vqa_cf
-from vqa_cf.apps import defaults
-from vqa_cf.apps.cli import app
+from vqa_cf.cli import app
+from vqa_cf.core import defaults
 from vqa_cf.data.readers import READERS
 from vqa_cf.data.writing import _FILES as WRITERS
 
@@ -25,9 +25,8 @@ _SPECIAL = ("__call__", "__getitem__", "__iter__", "__len__", "_repr_html_")
 
 
 def documented_names():
-    """What `import vqa_cf` gives, and what the manual, tutorial and own-model notebooks import."""
-    pages = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("nbs/*/*_own_*.ipynb")]
-    pages += ROOT.glob("nbs/tutorial/*.ipynb")
+    """What `import vqa_cf` gives, and what the manual and the how-tos import."""
+    pages = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("nbs/howto/*.ipynb")]
     text = "\n".join(page.read_text(encoding="utf-8") for page in pages)
     names = {f"vqa_cf.{name}" for name in vqa_cf.__all__}
     names |= set(re.findall(r"\bvqa_cf(?:\.\w+){3}", text))

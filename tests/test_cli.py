@@ -159,7 +159,7 @@ def test_users_text_stays_text(scenes, tmp_path):
 )
 def test_light_commands_stay_light(write_lines, tmp_path, arguments, absent):
     write_lines([ROW])
-    command = [sys.executable, "-X", "importtime", "-c", "from vqa_cf.apps.cli import main; main()"]
+    command = [sys.executable, "-X", "importtime", "-c", "from vqa_cf.cli import main; main()"]
     result = subprocess.run([*command, *arguments], cwd=tmp_path, capture_output=True, text=True)
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert result.returncode == 0 and "typer" in imported and not imported & {absent, "torch"}

@@ -16,25 +16,21 @@ from test_llm_local import REQUESTS, tiny  # noqa: F401
 from tiny_models import encode_with_each
 
 import vqa_cf
-from vqa_cf.apps.train_inpainter import load_spl
-from vqa_cf.data.planted_priors import planted_priors
-from vqa_cf.encoders.detection import HubDetector
-from vqa_cf.encoders.local_llm import LocalModel
-from vqa_cf.encoders.memory import in_batches
-from vqa_cf.evaluation.choice_protocol import ChoiceStudy
+from vqa_cf.api.train_inpainter import load_spl
+from vqa_cf.data.scenes import planted_priors
+from vqa_cf.encoders.llm import LocalModel
+from vqa_cf.encoders.vision import HubDetector
 from vqa_cf.evaluation.explanations import explain
-from vqa_cf.images.holes import Box, mask_of
-from vqa_cf.images.inpainters import remove
-from vqa_cf.models.answerers import random_batch
-from vqa_cf.models.backbones import Sizes
-from vqa_cf.models.single_stream import FORMS
-from vqa_cf.training.album import Sources
-from vqa_cf.training.choice_recipes import make_choice_recipe
-from vqa_cf.training.combinations import ChoiceLessons
-from vqa_cf.training.recipes import METHODS, build, make_recipe
-from vqa_cf.training.sights import Sights
+from vqa_cf.images.inpainters import Box, mask_of, remove
+from vqa_cf.models.transformer import FORMS
+from vqa_cf.models.vqa_model import BackboneConfig, random_batch
+from vqa_cf.runtime.devices import in_batches
+from vqa_cf.training.configs import METHODS, build, make_choice_config, make_config
+from vqa_cf.training.features import RegionFeatures, Sources
+from vqa_cf.training.loop import seeded
+from vqa_cf.training.multiple_choice import ChoiceDataset
 from vqa_cf.training.splits import divide
-from vqa_cf.training.steps import seeded
+from vqa_cf.training.trainers import ChoiceTrainer
 
 
 @pytest.fixture(
@@ -126,9 +122,9 @@ def check_gradients(on_both, learner, batch):
 @pytest.mark.parametrize("backbone", ["updn", "san"])
 @pytest.mark.parametrize("method", METHODS)
 def test_an_open_ended_step(on_both, backbone, method):
-    sizes = Sizes(6, 6, 9, 12, 16, places=4, aligned=True, dropout=0)
+    sizes = BackboneConfig(6, 6, 9, 12, 16, places=4, aligned=True, dropout=0)
     with seeded(0):
-        learner = build(make_recipe(method, backbone), sizes, torch.rand(2, 12), ["(other)", "is"])
+        learner = build(make_config(method, backbone), sizes, torch.rand(2, 12), ["(other)", "is"])
         check_gradients(on_both, learner, random_batch(64, answers=12))
 
 
@@ -138,11 +134,11 @@ def test_a_multiple_choice_step_and_its_scores(on_both, tmp_path, backbone, vill
     scenes = vqa_cf.generate_scenes(12).save(tmp_path / "scenes")
     splits = divide(scenes.items, True)
     train = [item.replace(image_minus=f"images/{scenes[-1].image}") for item in splits.train]
-    (sights := Sights(Sources(), scenes)).add_counterfactuals(train)
-    study = ChoiceStudy(replace(splits, train=train), sights, "small")
-    recipe = make_choice_recipe("ict", backbone, villa=villa)
+    (sights := RegionFeatures(Sources(), scenes)).add_counterfactuals(train)
+    study = ChoiceTrainer(replace(splits, train=train), sights, "small")
+    recipe = make_choice_config("ict", backbone, villa=villa)
     learner = study.untrained(recipe).learner
-    lesson = ChoiceLessons(train, study.seen, recipe.parts).batch(range(8))
+    lesson = ChoiceDataset(train, study.seen, recipe.parts).batch(range(8))
     assert len(lesson.image_triples.pairs) == 8
     check_gradients(on_both, learner, lesson)
 

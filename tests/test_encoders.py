@@ -15,12 +15,11 @@ from tiny_models import encode_with_each
 
 import vqa_cf
 from vqa_cf import InputError
-from vqa_cf.encoders.cache import cached_vectors
-from vqa_cf.encoders.image_text import ClipEncoder, View
-from vqa_cf.encoders.sources import find_model
 from vqa_cf.encoders.text import SentenceEncoder
-from vqa_cf.training.album import Sources
-from vqa_cf.training.senses import Senses
+from vqa_cf.encoders.vision import ClipEncoder, View
+from vqa_cf.runtime.cache import cached_vectors
+from vqa_cf.runtime.pretrained import find_model
+from vqa_cf.training.features import FeatureExtractor, Sources
 
 
 @pytest.mark.parametrize("library", ["clip", "open_clip"])
@@ -96,7 +95,7 @@ def test_a_trained_model_knows_its_encoders_in_any_precision(models, scenes, mon
     image, text = (find_model(models[name]).fingerprint for name in ("siglip", "bert"))
     for precision in ("float32", "bfloat16"):
         monkeypatch.setenv("VQA_CF_PRECISION", precision)
-        senses = Senses(Sources(False, models["siglip"], models["bert"]), scenes)
+        senses = FeatureExtractor(Sources(False, models["siglip"], models["bert"]), scenes)
         assert senses.models == {"image": f"{image}:160px:4x4", "text": text}  # as 0.1 wrote them
 
 

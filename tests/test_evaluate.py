@@ -94,7 +94,7 @@ def test_vcr_gets_all_three_scores(quiz, serve, write_lines):
 def test_what_cannot_be_evaluated_is_refused_before_any_request(quiz, serve):
     model = vqa_cf.LLM("mock", (server := serve(longest_if_seeing)).url)
     for data, options, message in [
-        (vqa_cf.Dataset(quiz), {}, "--images"),
+        (vqa_cf.Dataset(quiz), {}, "`images`"),
         (quiz, {"max_items": 0}, "1 or more"),
         (quiz, {"features": "regions.tsv"}, "a model that `train` wrote"),
     ]:

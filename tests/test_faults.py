@@ -15,7 +15,7 @@ from jobs import commands, contents, make_inputs, run
 
 import vqa_cf
 from vqa_cf import InputError
-from vqa_cf.encoders.cache import cached_vectors
+from vqa_cf.runtime.cache import cached_vectors
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="forks, and limits file sizes")
 pytestmark = [

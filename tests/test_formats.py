@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 from vqa_cf import InputError, Item, load
-from vqa_cf.data import embedded, readers, sheets
+from vqa_cf.data import file_formats, readers
 
 TABLE = """\
 id,question,A,B,C,answer
@@ -123,7 +123,7 @@ def test_labels_that_fit_two_readings_need_a_word_from_the_user(save):
 
 def test_our_own_layout_counted_from_one(write_lines):
     path = write_lines([{**ITEMS[1], "answer": 2}])
-    with pytest.raises(InputError, match="--label-base 1"):
+    with pytest.raises(InputError, match="`label_base=1`"):
         load(path)
     assert load(path, label_base=1)[0].right_choice == "007"
 
@@ -216,10 +216,10 @@ def test_a_bad_file_or_setting_is_refused(save, name, content, settings, message
 
 
 def test_limits(save, monkeypatch):
-    monkeypatch.setattr(embedded, "MAX_PIXELS", 23)
+    monkeypatch.setattr(file_formats, "MAX_PIXELS", 23)
     with pytest.raises(InputError, match=r"line 2, field 'image'.*over the limit of 23 pixels"):
         load(save(f"question,image\nWhy?,{encoded('red')}"))
-    monkeypatch.setattr(sheets, "MAX_ROW_LENGTH", 30)
+    monkeypatch.setattr(file_formats, "MAX_ROW_LENGTH", 30)
     with pytest.raises(InputError, match="line 2: over the limit"):
         load(save(TABLE), skip_bad=True)
 
@@ -233,7 +233,7 @@ def test_nothing_in_a_cell_is_run(save, tmp_path):
 
 def test_options_under_unknown_names_are_not_lost_in_silence(save, caplog):
     (item,) = load(save("question,first,second,answer\nWhy?,rain,sun,B"))
-    assert item.answers == ["B"] and "--columns choices=" in caplog.text
+    assert item.answers == ["B"] and "`columns='choices=" in caplog.text
 
 
 def test_a_spreadsheet_error_counts_only_where_it_is_needed(tmp_path, caplog):
@@ -353,7 +353,7 @@ def test_vqa_under_other_names(save, caplog):
     path = save({"data_subtype": "test-dev2015", "questions": [QUESTION]}, "q.json")
     (item,) = load(path)
     assert (item.answers, item.image) == (None, "test2015/COCO_test2015_000000000009.jpg")
-    assert "pass --annotations" in caplog.text
+    assert "pass `annotations`" in caplog.text
     assert load(path, annotations=save([{**NOTE, "image_id": 9.0}], "a.json"))[0].answers == ["red"]
     with pytest.raises(InputError, match="answers but no questions"):
         load(path.with_name("a.json"))

@@ -6,8 +6,8 @@ import torch
 from torch import nn
 
 import vqa_cf
-from vqa_cf.encoders.pixels import PixelEncoder
-from vqa_cf.evaluation.choice_protocol import ChoiceStudy
+from vqa_cf.encoders.vision import PixelEncoder
+from vqa_cf.training.trainers import ChoiceTrainer
 
 QUICK = {"fast": True, "epochs": 1}
 FLAGS = ("--fast", "--epochs", 1)
@@ -96,7 +96,7 @@ def test_the_output_of_inpaint_needs_no_other_folder(made, tmp_path):
 def test_a_run_resumes_to_the_same_bytes_and_test_labels_choose_nothing(
     data, ads, tmp_path, monkeypatch
 ):
-    options, validate, calls = {"fast": True, "epochs": 2, "ads": ads}, ChoiceStudy.validate, []
+    options, validate, calls = {"fast": True, "epochs": 2, "ads": ads}, ChoiceTrainer.validate, []
     vqa_cf.train(data, tmp_path / "whole", **options)
 
     def interrupted(*arguments):
@@ -105,7 +105,7 @@ def test_a_run_resumes_to_the_same_bytes_and_test_labels_choose_nothing(
             raise KeyboardInterrupt
         return validate(*arguments)
 
-    monkeypatch.setattr(ChoiceStudy, "validate", interrupted)
+    monkeypatch.setattr(ChoiceTrainer, "validate", interrupted)
     other = edited(data, lambda item: item.replace(answer=None) if item.split == "test" else item)
     with pytest.raises(KeyboardInterrupt):
         vqa_cf.train(other, tmp_path / "cut", **options)

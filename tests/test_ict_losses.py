@@ -11,16 +11,15 @@ from hypothesis import strategies as st
 from torch import nn
 
 from vqa_cf import Item
-from vqa_cf.training.combinations import PARTS, ChoiceLessons
-from vqa_cf.training.ict import ChoiceLearner, Objective
-from vqa_cf.training.sights import Sight
+from vqa_cf.training.features import EncodedImage
+from vqa_cf.training.multiple_choice import PARTS, ChoiceDataset, ChoiceLearner, ICTLoss
 
 PICTURES = [None, "plus", "minus"]
 
 
 def seen(item, name):
     regions = np.full((1, 1), PICTURES.index(name), dtype="f")
-    return Sight(regions, np.zeros((1, 4), dtype="f"), np.ones(1, dtype=bool))
+    return EncodedImage(regions, np.zeros((1, 4), dtype="f"), np.ones(1, dtype=bool))
 
 
 def noise(picture, question, option):
@@ -95,8 +94,8 @@ def batches(draw):
 @given(batches(), st.sets(st.sampled_from(PARTS)), st.floats(0, 3), st.floats(0.05, 2))
 def test_the_loss_is_the_papers_and_runs_each_pair_once(items, off, delta, tau):
     model, parts = Noise(), set(PARTS) - off
-    lesson = ChoiceLessons(items, seen, parts).batch(range(len(items)))
-    loss = ChoiceLearner(model, Objective(delta, tau))(lesson).item()
+    lesson = ChoiceDataset(items, seen, parts).batch(range(len(items)))
+    loss = ChoiceLearner(model, ICTLoss(delta, tau))(lesson).item()
     literal = np.mean([eq_4(item, parts, delta, tau) for item in items])
     assert loss == pytest.approx(literal, rel=1e-4, abs=1e-5)
     assert len(model.asked) == len(set(model.asked))
@@ -104,6 +103,6 @@ def test_the_loss_is_the_papers_and_runs_each_pair_once(items, off, delta, tau):
 
 @given(batches(), st.sampled_from([0.0, 1e4]))
 def test_huge_scores_and_zero_features_stay_finite(items, scale):
-    model, lesson = Noise(scale), ChoiceLessons(items, seen, PARTS).batch(range(len(items)))
-    (loss := ChoiceLearner(model, Objective(1, 0.01))(lesson)).backward()
+    model, lesson = Noise(scale), ChoiceDataset(items, seen, PARTS).batch(range(len(items)))
+    (loss := ChoiceLearner(model, ICTLoss(1, 0.01))(lesson)).backward()
     assert loss.isfinite() and model.scale.grad.isfinite()

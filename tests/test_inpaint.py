@@ -10,13 +10,18 @@ from PIL import Image
 
 import vqa_cf
 from vqa_cf import InputError, Region
-from vqa_cf.apps import counterfactuals
-from vqa_cf.data.pictures import open_picture
-from vqa_cf.images.holes import Box, blocks, largest_inside, mask_of
-from vqa_cf.images.inpainters import OnnxInpainter, Telea, remove
-from vqa_cf.images.pairs import Pair, Pairing
-from vqa_cf.images.relevance import Relevance
-from vqa_cf.images.removals import Layout
+from vqa_cf.core.files import open_picture
+from vqa_cf.images import pipeline
+from vqa_cf.images.inpainters import (
+    Box,
+    OnnxInpainter,
+    Telea,
+    blocks,
+    largest_inside,
+    mask_of,
+    remove,
+)
+from vqa_cf.images.region_selection import Layout, Pairing, RegionRelevance, RemovalPair
 
 CUP, BOOK = {"label": "cup", "box": [10, 10, 30, 30]}, {"label": "book", "box": [60, 30, 85, 50]}
 
@@ -172,7 +177,7 @@ class Tiring(Telea):
 
 
 def test_a_stopped_job_resumes(tmp_path, out, monkeypatch):
-    monkeypatch.setattr(counterfactuals, "_BATCH", 2)
+    monkeypatch.setattr(pipeline, "_BATCH", 2)
     scenes = vqa_cf.generate_scenes(3, questions=1).save(tmp_path / "scenes")
     with pytest.raises(KeyboardInterrupt):
         vqa_cf.inpaint(scenes, out, fast=True, inpainter=Tiring(1))
@@ -277,8 +282,8 @@ def test_every_pair_keeps_its_promises():
             [Region(label="x", box=b) for b in np.c_[corners, ends].tolist()], (90, 120)
         )
         relevant, match = tuple(range(1 + trial % 3)), bool(trial % 2)
-        pair = Pairing(match).choose(layout, Relevance(relevant, (3, 4)))
-        if not isinstance(pair, Pair):
+        pair = Pairing(match).choose(layout, RegionRelevance(relevant, (3, 4)))
+        if not isinstance(pair, RemovalPair):
             continue
         made, plus, minus = made + 1, layout.mask(pair.plus), layout.mask(pair.minus)
         assert not (plus & layout.covered(relevant)).any()

@@ -11,12 +11,11 @@ from PIL import Image
 
 import vqa_cf
 from vqa_cf import InputError
-from vqa_cf.apps.train_inpainter import load_spl
-from vqa_cf.images import learning
-from vqa_cf.images.holes import Box, mask_of
-from vqa_cf.images.inpainters import hole_psnr, remove
-from vqa_cf.images.network import Architecture, Generator
-from vqa_cf.images.passes import Spl
+from vqa_cf.api.train_inpainter import load_spl
+from vqa_cf.images import spl_training
+from vqa_cf.images.autoregression import Spl
+from vqa_cf.images.inpainters import Box, hole_psnr, mask_of, remove
+from vqa_cf.images.spl import Architecture, Generator
 
 TINY = Architecture(32, 8, (2,), 2, 8, 1, 1, 4)
 NETWORKS = ("pretrained.safetensors", "finetuned.safetensors")
@@ -24,8 +23,8 @@ NETWORKS = ("pretrained.safetensors", "finetuned.safetensors")
 
 @pytest.fixture(autouse=True)
 def tiny_preset(monkeypatch):
-    recipe = replace(learning.PRESETS["small"], sizes=TINY, batch=2, adversarial_from=0.2)
-    monkeypatch.setitem(learning.PRESETS, "small", recipe)
+    recipe = replace(spl_training.PRESETS["small"], sizes=TINY, batch=2, adversarial_from=0.2)
+    monkeypatch.setitem(spl_training.PRESETS, "small", recipe)
 
 
 @pytest.fixture
@@ -61,7 +60,7 @@ def test_a_stopped_run_ends_with_the_same_weights(few, teacher, tmp_path, monkey
         vqa_cf.train_inpainter(few, tmp_path / name, **settings)
         return [(tmp_path / name / file).read_bytes() for file in NETWORKS]
 
-    whole, step, calls = train("whole"), learning._Contest.step, []
+    whole, step, calls = train("whole"), spl_training._Contest.step, []
 
     def tiring(*arguments):
         calls.append(None)
@@ -69,8 +68,8 @@ def test_a_stopped_run_ends_with_the_same_weights(few, teacher, tmp_path, monkey
             raise KeyboardInterrupt
         return step(*arguments)
 
-    monkeypatch.setattr(learning, "_SAVE_EVERY", 0)
-    monkeypatch.setattr(learning._Contest, "step", tiring)
+    monkeypatch.setattr(spl_training, "_SAVE_EVERY", 0)
+    monkeypatch.setattr(spl_training._Contest, "step", tiring)
     with pytest.raises(KeyboardInterrupt):
         train("parts")
     with pytest.raises(InputError, match="training stopped at step"):
@@ -87,7 +86,7 @@ def test_each_loss_changes_the_weights(few, teacher, tmp_path, monkeypatch):
 
     usual = weights("usual")
     monkeypatch.setitem(
-        learning.PRESETS, "small", replace(learning.PRESETS["small"], adversarial=0)
+        spl_training.PRESETS, "small", replace(spl_training.PRESETS["small"], adversarial=0)
     )
     assert not weights("no contest").head.weight.equal(usual.head.weight)
     torch.manual_seed(0)  # only the teacher's loss reaches the pupil
@@ -106,7 +105,9 @@ def test_other_photos_are_noticed_and_test_pictures_are_not_used(few, tmp_path):
 
 
 def test_a_run_that_diverges_stops(few, tmp_path, monkeypatch):
-    monkeypatch.setitem(learning.PRESETS, "small", replace(learning.PRESETS["small"], rate=1e30))
+    monkeypatch.setitem(
+        spl_training.PRESETS, "small", replace(spl_training.PRESETS["small"], rate=1e30)
+    )
     with pytest.raises(InputError, match="diverged"):
         vqa_cf.train_inpainter(few, tmp_path / "net", steps=6, fast=True)
     assert not (tmp_path / "net").exists()
@@ -149,7 +150,9 @@ def test_a_block_on_a_gradient_beats_a_flat_fill(few, tmp_path):
 
 @pytest.mark.slow
 def test_the_papers_size_takes_a_step(few, tmp_path, monkeypatch):
-    monkeypatch.setitem(learning.PRESETS, "paper", replace(learning.PRESETS["paper"], batch=1))
+    monkeypatch.setitem(
+        spl_training.PRESETS, "paper", replace(spl_training.PRESETS["paper"], batch=1)
+    )
     vqa_cf.train_inpainter(few, tmp_path / "net", preset="paper", steps=1)
     net = load_spl(tmp_path / "net", [1], "cpu").finetuned
     assert net.sizes.size == 256 and net.head.weight.abs().max() > 0

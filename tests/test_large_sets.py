@@ -8,20 +8,20 @@ from scipy.optimize import linear_sum_assignment
 
 import vqa_cf
 from vqa_cf import Item
+from vqa_cf.core import options
+from vqa_cf.core.options import Options
 from vqa_cf.encoders.text import SpellingEncoder
-from vqa_cf.shortcuts import probes, rows
-from vqa_cf.shortcuts.options import Options
-from vqa_cf.shortcuts.similarity import kinship
-from vqa_cf.text import assignment, guides, judging
-from vqa_cf.text.assignment import BARRED, assign
-from vqa_cf.text.guard import Checks, Guard
-from vqa_cf.text.matching import Matching, match
+from vqa_cf.shortcuts import probes
+from vqa_cf.shortcuts.bias_analysis import kinship
+from vqa_cf.text import adversaries, matching_pools, repair
+from vqa_cf.text.false_negatives import Checks, FalseNegativeFilter
+from vqa_cf.text.matching_pools import BARRED, Matching, assign, match
 
 
 @pytest.fixture
 def sparse_solver(monkeypatch):
-    monkeypatch.setattr(assignment, "_DENSE", 10)
-    monkeypatch.setattr(assignment, "_CLUSTER", 40)
+    monkeypatch.setattr(matching_pools, "_DENSE", 10)
+    monkeypatch.setattr(matching_pools, "_CLUSTER", 40)
 
 
 @given(st.lists(st.integers(2, 9), min_size=1, max_size=20), st.integers(1, 12))
@@ -33,7 +33,7 @@ def test_kinship_does_not_depend_on_where_blocks_end(sizes, block):
     vectors = np.random.default_rng(0).normal(size=(len(options.texts), 3))
     whole = kinship(options, vectors)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(rows, "_BLOCK", block)
+        patch.setattr("vqa_cf.core.options._BLOCK", block)
         assert np.allclose(kinship(options, vectors), whole)
 
 
@@ -55,7 +55,9 @@ def test_a_large_pool_gets_guarded_distractors_that_are_used_evenly(sparse_solve
     scenes, text = vqa_cf.generate_scenes(100), SpellingEncoder()
     scenes = vqa_cf.Dataset(item.replace(split=None) for item in scenes)
     kept, dropped = match(scenes, text, None, Matching(0.4, 1, 0, 1000), checks=Checks(None, 0.5))
-    barred = Guard(scenes.items, text, Checks(None, 0.5)).barred(np.arange(len(scenes)))
+    barred = FalseNegativeFilter(scenes.items, text, Checks(None, 0.5)).barred(
+        np.arange(len(scenes))
+    )
     number = {item.id: n for n, item in enumerate(scenes)}
     pairs = np.array(
         [(number[i.id], number[s]) for i in kept for s in i.choice_sources if s != i.id]
@@ -66,11 +68,11 @@ def test_a_large_pool_gets_guarded_distractors_that_are_used_evenly(sparse_solve
 
 
 def test_a_large_set_is_repaired_without_a_whole_matrix_of_embeddings(monkeypatch):
-    for module in (rows, guides, judging):
+    for module in (options, adversaries, repair):
         monkeypatch.setattr(module, "SMALL", 510)
-    monkeypatch.setattr(rows, "_BLOCK", 500)
+    monkeypatch.setattr(options, "_BLOCK", 500)
     monkeypatch.setattr(probes, "_PART", 250)
-    widest, make = [], rows.Rows.__getitem__
+    widest, make = [], options.LazyRows.__getitem__
 
     def watched(self, wanted):
         made = make(self, wanted)
@@ -78,7 +80,7 @@ def test_a_large_set_is_repaired_without_a_whole_matrix_of_embeddings(monkeypatc
             widest.append(len(made))
         return made
 
-    monkeypatch.setattr(rows.Rows, "__getitem__", watched)
+    monkeypatch.setattr(options.LazyRows, "__getitem__", watched)
     scenes = vqa_cf.generate_scenes(130, shortcuts={"distractor_style": 0.5}, questions=4)
     scenes = vqa_cf.Dataset(item.replace(objects=None) for item in scenes)
     report = vqa_cf.debias(scenes, text_model=SpellingEncoder(), entailment_model=None)

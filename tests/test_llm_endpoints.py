@@ -13,8 +13,7 @@ from llm_server import completion, draft, error, form
 
 import vqa_cf
 from vqa_cf import LLM, InputError
-from vqa_cf.apps.llm import connect
-from vqa_cf.encoders.chat import Request
+from vqa_cf.encoders.llm import Request, connect
 
 COLOURS = ["red", "green", "blue", "pink", "grey", "brown", "black", "white"]
 KEY = "sk-test-0123456789"

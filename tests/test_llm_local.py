@@ -16,8 +16,7 @@ import pytest
 
 import vqa_cf
 from vqa_cf import LLM, Dataset, InputError
-from vqa_cf.encoders.chat import Request
-from vqa_cf.encoders.local_llm import LocalModel
+from vqa_cf.encoders.llm import LocalModel, Request
 
 TEMPLATE = "{% for m in messages %}{{ m.role }} {{ m.content }} [END] {% endfor %}assistant "
 

@@ -12,12 +12,12 @@ from llm_server import draft, form
 
 import vqa_cf
 from vqa_cf import LLM, Dataset, InputError, Item
-from vqa_cf.data.wording import answer_key
-from vqa_cf.encoders.chat import quoted
+from vqa_cf.core.wording import answer_key
+from vqa_cf.encoders.llm import quoted
 from vqa_cf.encoders.text import SpellingEncoder
-from vqa_cf.text.guard import Checks
-from vqa_cf.text.prompts import Prompts, read_draft
-from vqa_cf.text.vetting import Vetter
+from vqa_cf.text.false_negatives import Checks
+from vqa_cf.text.llm_repair import DraftValidator
+from vqa_cf.text.refinement import Prompts, read_draft
 
 ANIMALS = ["cat", "dog", "hen", "cow", "pig", "fox", "owl", "bee", "elk", "ram", "yak", "emu"]
 
@@ -220,7 +220,7 @@ def test_our_examples_pass_our_checks():
             answer=0,
             objects=[{"label": label} for label in labels],
         )
-        result = Vetter([item], SpellingEncoder(), Checks(), [], "us").vet({0: example})[0]
+        result = DraftValidator([item], SpellingEncoder(), Checks(), [], "us").vet({0: example})[0]
         assert result.item, (example.question, result.objections)
 
 
@@ -242,7 +242,7 @@ def test_any_reply_is_refused_or_makes_a_sound_item(distractors, rewording, plac
     except ValueError as reason:
         assert "must" in str(reason)
         return
-    result = Vetter([item], SpellingEncoder(), Checks(None, 0.5), [], "m").vet({0: read})[0]
+    result = DraftValidator([item], SpellingEncoder(), Checks(None, 0.5), [], "m").vet({0: read})[0]
     if result.item is None:
         assert result.objections
     else:

@@ -12,7 +12,7 @@ from test_training import feature_file, vqa_cp_files
 from typer.main import get_command
 
 import vqa_cf
-from vqa_cf.apps.cli import app
+from vqa_cf.cli import app
 
 ROOT = Path(__file__).parents[1]
 PAGES = {p: p.read_text("utf-8") for p in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]}

@@ -9,13 +9,12 @@ from hypothesis import strategies as st
 import vqa_cf
 from vqa_cf import Dataset, Item
 from vqa_cf.encoders.text import SpellingEncoder
-from vqa_cf.text.doubts import most_doubtful_first
-from vqa_cf.text.guard import Checks
-from vqa_cf.text.matching import Matching, match
-from vqa_cf.text.originals import REPEATS, RESTATES, SYNONYMS, check_originals
-from vqa_cf.text.prompts import Draft
-from vqa_cf.text.sharing import Sharing
-from vqa_cf.text.vetting import Vetter
+from vqa_cf.reviewing.decisions import most_doubtful_first
+from vqa_cf.text.false_negatives import REPEATS, RESTATES, SYNONYMS, Checks, check_originals
+from vqa_cf.text.llm_repair import DraftValidator
+from vqa_cf.text.matching_pools import Matching, match
+from vqa_cf.text.refinement import Draft
+from vqa_cf.text.twin_sets import Sharing
 
 PAPER = Matching(alpha=0.4, lam=1, regions=4, pool_size=None)
 ANSWERS = [
@@ -185,7 +184,7 @@ def test_no_two_written_options_mean_the_same(strategy, checks):
 def test_a_draft_with_synonyms_is_refused(distractors, checks, refused):
     item = Item(id=0, question="When?", choices=["In the winter", "x", "y"], answer=0)
     draft = Draft(distractors=distractors, rewording="In the cold months")
-    vetted = Vetter([item], Thesaurus(), checks, [], "m").vet({0: draft})[0]
+    vetted = DraftValidator([item], Thesaurus(), checks, [], "m").vet({0: draft})[0]
     assert any("mean the same." in told for _, told in vetted.objections) == refused
     assert not (refused and vetted.item)
 

@@ -1,4 +1,3 @@
-import ast
 import json
 import re
 from pathlib import Path
@@ -9,9 +8,14 @@ from notebook_runner import run_notebook
 
 ROOT = Path(__file__).parents[1]
 NOTEBOOKS = sorted(
-    (path for path in (ROOT / "nbs").rglob("*.ipynb") if ".ipynb_checkpoints" not in path.parts),
-    key=lambda path: path.name,
+    path for path in (ROOT / "nbs").rglob("*.ipynb") if ".ipynb_checkpoints" not in path.parts
 )
+
+
+def name_of(notebook):
+    return ".".join(notebook.relative_to(ROOT / "nbs").with_suffix("").parts).removeprefix(
+        "reference."
+    )
 
 
 def cells(notebook, kind="code"):
@@ -23,7 +27,7 @@ def directive(name, source):
     return re.search(rf"^# ?\| {name}\b:? *(.*)", source, re.MULTILINE)
 
 
-@pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda path: path.stem)
+@pytest.mark.parametrize("notebook", NOTEBOOKS, ids=name_of)
 def test_notebook(notebook):
     run_notebook(notebook)
 
@@ -40,24 +44,20 @@ def test_a_failing_cell_fails_and_a_slow_one_runs_only_on_request(tmp_path):
 @pytest.mark.parametrize(
     "notebook",
     [path for path in NOTEBOOKS if any(directive("slow", cell) for cell in cells(path))],
-    ids=lambda path: path.stem,
+    ids=name_of,
 )
 def test_notebook_with_pretrained_models(notebook):
     run_notebook(notebook, "slow")
 
 
-def test_notebooks_import_only_from_lower_numbers():
-    homes = {
-        f"vqa_cf.{found[1]}": notebook
-        for notebook in NOTEBOOKS
-        for cell in cells(notebook)
-        if (found := directive("default_exp", cell))
-    }
-    assert len(homes) > 30
-    for notebook in homes.values():
-        for node in (node for cell in cells(notebook) for node in ast.walk(ast.parse(cell))):
-            if isinstance(node, ast.ImportFrom) and node.module in homes:
-                assert homes[node.module].name < notebook.name, (notebook.name, node.module)
+def test_a_reference_page_is_named_like_its_module_and_the_course_is_numbered():
+    for path in NOTEBOOKS:
+        name = path.relative_to(ROOT / "nbs").with_suffix("")
+        if name.parts[0] == "reference":
+            (found,) = filter(None, (directive("default_exp", cell) for cell in cells(path)))
+            assert found[1].replace("__init__", "package") == ".".join(name.parts[1:])
+        elif name.parts[0] != "howto":
+            assert re.fullmatch(r"index|\d\d_[a-z_]+", name.as_posix())
 
 
 def test_links_lead_somewhere():

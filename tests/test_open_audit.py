@@ -15,11 +15,10 @@ from hypothesis import strategies as st
 import vqa_cf
 from vqa_cf import Dataset, Item
 from vqa_cf.encoders.text import SpellingEncoder
-from vqa_cf.shortcuts import entailment_sets
-from vqa_cf.shortcuts.answers import Answers
+from vqa_cf.shortcuts import entailment
+from vqa_cf.shortcuts.answers import Answers, mean_score
 from vqa_cf.shortcuts.auditing import run_audit
-from vqa_cf.shortcuts.guessers import Models
-from vqa_cf.shortcuts.held_out import mean_score
+from vqa_cf.shortcuts.baselines import Models
 
 LABELS = ["entailment", "neutral", "contradiction"]
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")
@@ -216,7 +215,7 @@ def test_pretrained_models_add_their_families(monkeypatch):
         says = [text.startswith("contradiction") == ("nobody" in text) for text in options.texts]
         return np.where(folds[options.owner] == 0, np.array(says)[options.text_of], np.nan)
 
-    monkeypatch.setattr(entailment_sets, "finetuned_scores", tuned)
+    monkeypatch.setattr(entailment, "finetuned_scores", tuned)
     items = Dataset([*questions(skew=0.6), *hypotheses(tell=1)])
     audit = run_audit(items, Models(SpellingEncoder(), finetune="a model"))
     families = audit.entailment.families

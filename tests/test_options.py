@@ -10,16 +10,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import vqa_cf
-from vqa_cf.apps import defaults
-from vqa_cf.data.datasets import Dataset
-from vqa_cf.data.fixed_options import without_letters
-from vqa_cf.data.items import Item
-from vqa_cf.data.languages import language_warning
-from vqa_cf.data.wording import answer_key, words
-from vqa_cf.encoders.chat import Asker, Reply
-from vqa_cf.evaluation.talkers import Talker
-from vqa_cf.shortcuts.reader import read_blind
-from vqa_cf.text.editing import balance_positions, is_fixed, repeats_an_option
+from vqa_cf.core import defaults
+from vqa_cf.core.items import Dataset, Item
+from vqa_cf.core.wording import answer_key, is_fixed, language_warning, without_letters, words
+from vqa_cf.encoders.llm import ChatClient, Reply
+from vqa_cf.evaluation.predictors import VLMPredictor
+from vqa_cf.shortcuts.blind_readers import read_blind
+from vqa_cf.text.editing import balance_positions, repeats_an_option
 
 
 def quiz(*choices, id="1", answer=0):
@@ -98,9 +95,9 @@ def test_chat_models_see_a_fixed_item_in_one_order():
         quiz(*(["cup", "kite", "hat"] if n % 2 else fixed), id=str(n), answer=1) for n in range(8)
     ]
     reader, talker = Knowing(), Knowing()
-    reading, right, _ = read_blind(Dataset(items), Asker(reader), 0)
+    reading, right, _ = read_blind(Dataset(items), ChatClient(reader), 0)
     assert (reading.items, reading.every_rotation, right.tolist()) == (8, 100, [1] * 8)
-    picks = Talker(Asker(talker), Dataset(items)).choose(items, blind=False)
+    picks = VLMPredictor(ChatClient(talker), Dataset(items)).choose(items, blind=False)
     assert [pick.turns for pick in picks] == [[1], [1, 1, 1]] * 4
     for model in (reader, talker):
         assert [shown for shown in model.shown if "dog" in shown] == [fixed] * 4

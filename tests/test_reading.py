@@ -7,7 +7,7 @@ from PIL import Image
 
 import vqa_cf
 from vqa_cf import InputError
-from vqa_cf.data import files, pictures
+from vqa_cf.core import files
 
 ROW = {"id": "a", "question": "Which?", "choices": ["None", "007", "1.50"], "answer": 2}
 
@@ -100,10 +100,10 @@ def test_objects_for_other_pictures_are_a_mistake(write_lines):
 
 
 def test_an_oversized_picture_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(pictures, "MAX_PIXELS", 99)
+    monkeypatch.setattr(files, "MAX_PIXELS", 99)
     Image.new("RGB", (10, 10)).save(tmp_path / "a.png")
     with pytest.raises(InputError, match=r"a\.png.*over the limit of 99 pixels"):
-        pictures.open_picture(tmp_path / "a.png")
+        files.open_picture(tmp_path / "a.png")
 
 
 @pytest.mark.parametrize("images", [None, ".", "val2017"])

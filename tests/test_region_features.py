@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from vqa_cf import InputError
-from vqa_cf.data import feature_files
+from vqa_cf.data import region_features
 from vqa_cf.data.region_features import is_feature_file, open_features
 
 SIZE = 640, 480
@@ -140,7 +140,7 @@ def test_a_damaged_row_is_named_and_leaves_nothing(tmp_path, column, cell, messa
 
 
 def test_files_that_hold_no_features(tmp_path, monkeypatch):
-    monkeypatch.setattr(feature_files, "_LONGEST_LINE", 100)
+    monkeypatch.setattr(region_features, "_LONGEST_LINE", 100)
     (tmp_path / "empty").touch()
     (tmp_path / "long").write_text(" " * 500)
     tsv(tmp_path / "quiz", [["1", "2", "3", "4", "What is it?", "A"]])

@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 
 import vqa_cf
 from vqa_cf import Dataset, InputError, Item
-from vqa_cf.data.wording import answer_key
+from vqa_cf.core.wording import answer_key
 from vqa_cf.encoders.text import SpellingEncoder
 from vqa_cf.text.editing import balance_positions
-from vqa_cf.text.guard import Checks
-from vqa_cf.text.matching import Matching
-from vqa_cf.text.strategies import repair
+from vqa_cf.text.false_negatives import Checks
+from vqa_cf.text.matching_pools import Matching
+from vqa_cf.text.repair import repair
 
 PLANTED = {"distractor_style": 0.5, "position": 0.4, "answer_prior": 0.3, "length": 0.2}
 WORDS = ["Day time.", "daytime", "dog", "cat", "7", "rain", "snow", "sun", "fog", "elm", "oak"]

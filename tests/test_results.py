@@ -8,9 +8,9 @@ import sys
 import pandas as pd
 import pytest
 
-from vqa_cf.data.files import InputError
-from vqa_cf.data.items import Item
-from vqa_cf.data.loading import load
+from vqa_cf.core.files import InputError
+from vqa_cf.core.items import Item
+from vqa_cf.data.readers import load
 from vqa_cf.data.results import Results, read_results
 
 ANIMALS = ["A dog", "A cat", "A horse", "A bird"]

@@ -13,11 +13,11 @@ from llm_server import draft
 
 import vqa_cf
 from vqa_cf import Dataset, InputError, Item
-from vqa_cf.apps.journal import Journal, Saved
 from vqa_cf.encoders.text import SpellingEncoder
-from vqa_cf.text.decisions import Decision, Outcome, outcomes_of
-from vqa_cf.text.guard import Checks
-from vqa_cf.text.settling import settle, shared_sets
+from vqa_cf.reviewing.apply import apply_decisions, shared_sets
+from vqa_cf.reviewing.decisions import Decision, Outcome, outcomes_of
+from vqa_cf.reviewing.store import DecisionLog, Saved
+from vqa_cf.text.false_negatives import Checks
 
 STORED = Path(__file__).parent / "stored" / "review"
 COLOURS = ["red", "green", "blue", "pink", "grey", "teal", "gold", "plum", "rust"]
@@ -64,24 +64,26 @@ def test_a_line_cut_anywhere_costs_only_itself(tmp_path, monkeypatch):
     monkeypatch.setattr("os.fsync", lambda _: None)
     path = tmp_path / "decisions.jsonl"
     for key in "ab":
-        Journal(path).add(Saved(id="q", action="edit", option=0, text='é{"x"}', seen="0", key=key))
+        DecisionLog(path).add(
+            Saved(id="q", action="edit", option=0, text='é{"x"}', seen="0", key=key)
+        )
     whole = path.read_bytes()
     for end in range(whole.index(b"\n"), len(whole) + 1):
         path.write_bytes(whole[:end])
-        Journal(path).add(Saved(id="q", action="accept", seen="0", key="c"))
-        keys = "".join(line.key for _, line in Journal(path).standing())
+        DecisionLog(path).add(Saved(id="q", action="accept", seen="0", key="c"))
+        keys = "".join(line.key for _, line in DecisionLog(path).standing())
         assert keys == ("abc" if end >= len(whole) - 1 else "ac"), end
 
 
 def test_windows_that_write_at_once_lose_nothing(tmp_path):
     def work(name):
-        journal = Journal(tmp_path / "decisions.jsonl")
+        journal = DecisionLog(tmp_path / "decisions.jsonl")
         for n in range(20):
             journal.add(Saved(id=name, action="accept", seen="0", key=f"{name}{n}"))
 
     with ThreadPoolExecutor() as pool:
         list(pool.map(work, "abc"))
-    assert len(Journal(tmp_path / "decisions.jsonl").standing()) == 60
+    assert len(DecisionLog(tmp_path / "decisions.jsonl").standing()) == 60
 
 
 def test_a_window_passes_over_what_another_decided_and_hears_of_a_clash(quiz):
@@ -163,7 +165,7 @@ def test_no_review_leaves_a_broken_set(actions, remedy):
         if action
     ]
     outcomes = outcomes_of({item.id: item for item in items}, said)
-    result = settle(items, outcomes, remedy, False, SpellingEncoder(), Checks())
+    result = apply_decisions(items, outcomes, remedy, False, SpellingEncoder(), Checks())
     kept = {item.id: item for item in result.items}
     assert sorted([*kept, *result.dropped]) == sorted(COLOURS)
     edited = {decision.id for decision in said if decision.action == "edit"}
@@ -183,7 +185,9 @@ def test_regrouping_never_pairs_answers_that_were_both_right():
     def regrouped(*more):
         said = [Outcome(item, rejected=True) for item in (*items[1:3], items[5])]
         outcomes = {outcome.original.id: outcome for outcome in (*said, *more)}
-        return settle([*items, twin], outcomes, "regroup", False, SpellingEncoder(), Checks())
+        return apply_decisions(
+            [*items, twin], outcomes, "regroup", False, SpellingEncoder(), Checks()
+        )
 
     assert sorted(regrouped().rescued) == ["grey", "pink", "red"]
     assert not regrouped(Outcome(twin, also_right=frozenset({1}))).rescued

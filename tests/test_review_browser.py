@@ -38,7 +38,7 @@ def quiz(tmp_path):
 def opened(*arguments):
     # A shell's background job ignores Ctrl+C, and its children inherit that.
     heed = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
-    command = [sys.executable, "-c", f"{heed}; from vqa_cf.apps.cli import main; main()"]
+    command = [sys.executable, "-c", f"{heed}; from vqa_cf.cli import main; main()"]
     command += arguments
     flags = [
         *("--no-sandbox", "--disable-quic", "--disable-background-networking"),

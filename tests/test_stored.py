@@ -15,11 +15,10 @@ from stored import make
 from stored.make import STORED
 
 import vqa_cf
-from vqa_cf.apps.ledger import Ledger
-from vqa_cf.apps.subjects import open_subject
 from vqa_cf.data.region_features import open_features
-from vqa_cf.evaluation.protocol import load_trained
-from vqa_cf.training.ads import count_ads, with_ads
+from vqa_cf.reviewing.store import ReviewState, open_target
+from vqa_cf.training.splits import count_ads, with_ads
+from vqa_cf.training.trainers import load_trained
 
 REVIEWED = STORED / "review/dataset.jsonl"
 LATER = "written by a later vqa_cf; upgrade"
@@ -152,12 +151,12 @@ def test_decisions_on_lettered_options_apply_whole(lettered, copy, tmp_path):
     assert report.dataset[1].choices == ["crescent", "oval", "A. Smith", "heart"]
 
     path.write_text(path.read_text().replace("(D) heart", "(D) club"))
-    ledger = Ledger(open_subject(path), decisions)
+    ledger = ReviewState(open_target(path), decisions)
     assert ledger.stale == {lettered[3].id} and len(ledger.outcomes) == 3
 
 
 def test_decisions_hold_on_items_whose_label_was_missed(write_lines):
-    ledger = Ledger(open_subject(STORED / "labels/quiz.csv"))
+    ledger = ReviewState(open_target(STORED / "labels/quiz.csv"))
     assert ledger.outcomes["0"].rejected and ledger.stale == {"2"}
     assert (ledger.outcomes["1"].item.choices, ledger.outcomes["1"].item.answer) == (
         ["rug", "lamp"],
@@ -165,8 +164,8 @@ def test_decisions_hold_on_items_whose_label_was_missed(write_lines):
     )
     # Today, a label that is added after a decision makes another item.
     row = {"id": "1", "question": "What is it?", "choices": ["sofa", "lamp"]}
-    Ledger(open_subject(write_lines([row], "new.jsonl"))).decide("1", "accept")
-    assert Ledger(open_subject(write_lines([row | {"answer": 0}], "new.jsonl"))).stale == {"1"}
+    ReviewState(open_target(write_lines([row], "new.jsonl"))).decide("1", "accept")
+    assert ReviewState(open_target(write_lines([row | {"answer": 0}], "new.jsonl"))).stale == {"1"}
 
 
 def test_a_repair_of_lettered_options_still_gives_counterfactuals(lettered):

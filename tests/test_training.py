@@ -8,10 +8,10 @@ import transformers
 from safetensors.torch import load_file
 
 import vqa_cf
-from vqa_cf.apps import defaults
-from vqa_cf.data.planted_priors import planted_priors
-from vqa_cf.evaluation.protocol import Study, load_trained
-from vqa_cf.training.senses import Senses
+from vqa_cf.core import defaults
+from vqa_cf.data.scenes import planted_priors
+from vqa_cf.training.features import FeatureExtractor
+from vqa_cf.training.trainers import Trainer, load_trained
 
 QUICK = {"fast": True, "epochs": 2}
 FLAGS = ("--fast", "--epochs", 2)
@@ -56,8 +56,8 @@ def test_train_evaluate_and_score_agree_on_a_set_without_val(cli, scenes, write_
 
 @pytest.mark.parametrize("method", defaults.METHODS)
 def test_every_method_reloads_to_the_same_answers(planted, tmp_path, method, monkeypatch):
-    monkeypatch.setattr("vqa_cf.apps.train.write_report", lambda report, folder: None)
-    monkeypatch.setattr("vqa_cf.apps.train.MODEL_FILES", ())
+    monkeypatch.setattr("vqa_cf.api.train.write_report", lambda report, folder: None)
+    monkeypatch.setattr("vqa_cf.api.train.MODEL_FILES", ())
     trained = vqa_cf.train(planted, tmp_path, method=method, backbone="san", **QUICK)
     assert vqa_cf.evaluate(tmp_path, planted).tables["val"].equals(trained.tables["val"])
 
@@ -72,7 +72,7 @@ def test_test_labels_choose_nothing(planted, model, tmp_path, answers):
 
 
 def test_an_interrupted_run_resumes_to_the_same_bytes(planted, tmp_path, monkeypatch):
-    options, validate, calls = {"fast": True, "epochs": 4, "start": 2}, Study.validate, []
+    options, validate, calls = {"fast": True, "epochs": 4, "start": 2}, Trainer.validate, []
 
     def stopping(study, learner):
         calls.append(1)
@@ -81,7 +81,7 @@ def test_an_interrupted_run_resumes_to_the_same_bytes(planted, tmp_path, monkeyp
         return validate(study, learner)
 
     vqa_cf.train(planted, tmp_path / "whole", **options)
-    monkeypatch.setattr(Study, "validate", stopping)
+    monkeypatch.setattr(Trainer, "validate", stopping)
     with pytest.raises(KeyboardInterrupt):
         vqa_cf.train(planted, out := tmp_path / "out", **options)
     assert [path.name for path in out.iterdir()] == ["progress.safetensors"]
@@ -109,7 +109,7 @@ def test_stage_one_is_plain_training_and_seeds_differ(planted):
 
 def test_an_answer_does_not_depend_on_the_batch(planted, model):
     trained = load_trained(model / "model.safetensors")
-    senses = Senses(trained.sources, planted)
+    senses = FeatureExtractor(trained.sources, planted)
     together = trained.answer(planted.items, senses)
     assert [trained.answer([item], senses)[0] for item in planted.items[:8]] == together[:8]
 
@@ -144,7 +144,7 @@ def test_users_text_stays_text(planted):
         (["--start", "soon"], "'auto' or an epoch from 1 to 2"),
         (["--start", "0"], "'auto' or an epoch from 1 to 2"),
         (["--ratios", "1,1"], "four numbers"),
-        (["--lam", "nan"], "lam must be"),
+        (["--lam", "nan"], "--lam must be"),
         (["--method", "lmh", "--loss", "ce"], "bce only"),
         (["--method", "plain", "--start", "1"], "no use for --start"),
         (["--text-model", "bert"], "no pretrained model"),
@@ -162,7 +162,7 @@ def test_bad_settings_are_refused(cli, planted, tmp_path, flags, message):
     [
         ({"answers": None, "choices": ["a", "b"], "answer": 0}, "multiple-choice"),
         ({"answers": None}, "unlabelled"),
-        ({"image": None}, "--images"),
+        ({"image": None}, "`images`"),
         ({"split": "test"}, "no item with answers is in 'train'"),
         ({"answers": ["yes"]}, "two different answers"),
         ({"image": "scene-00000.png", "split": None}, "too few items"),

@@ -7,16 +7,15 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from vqa_cf.apps import defaults
-from vqa_cf.models.answerers import Batch, random_batch
-from vqa_cf.models.attention import BACKBONES, UpDn
-from vqa_cf.models.backbones import Sizes
-from vqa_cf.training import recipes, two_stage
-from vqa_cf.training.ensembles import LMH, RUBi
+from vqa_cf.core import defaults
+from vqa_cf.models.updn_san import BACKBONES, UpDn
+from vqa_cf.models.vqa_model import BackboneConfig, Batch, random_batch
+from vqa_cf.training import configs, two_stage
+from vqa_cf.training.baselines import LMH, RUBi
 from vqa_cf.training.methods import LOSSES
 from vqa_cf.training.two_stage import TwoStage, shuffle
 
-SIZES = Sizes(region=6, token=6, words=9, answers=5, hidden=8, dropout=0, aligned=True)
+SIZES = BackboneConfig(region=6, token=6, words=9, answers=5, hidden=8, dropout=0, aligned=True)
 
 
 def one(batch, row):
@@ -118,7 +117,7 @@ def test_huge_logits_and_an_empty_target_stay_finite(method):
     torch.manual_seed(0)
     batch = random_batch()
     batch.targets[0] = 0
-    learner = recipes.build(recipes.make_recipe(method), SIZES, torch.eye(2, 5), ["(other)", "is"])
+    learner = configs.build(configs.make_config(method), SIZES, torch.eye(2, 5), ["(other)", "is"])
     learner.model.out.bias.data = torch.tensor([1e4, -1e4, 1e4, -1e4, 0])
     (loss := learner(batch)).backward()
     assert loss.isfinite()

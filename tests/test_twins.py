@@ -12,10 +12,9 @@ from hypothesis import strategies as st
 import vqa_cf
 from vqa_cf import Dataset, InputError, Item
 from vqa_cf.encoders.text import SpellingEncoder
-from vqa_cf.shortcuts.certificates import twin_sets
-from vqa_cf.text.guard import Checks
-from vqa_cf.text.hard_twins import Looks
-from vqa_cf.text.twins import Twinning, make_twins
+from vqa_cf.shortcuts.evidence import twin_sets
+from vqa_cf.text.false_negatives import Checks
+from vqa_cf.text.twin_sets import Looks, Twinning, make_twins
 
 WORDS = ["beach", "zoo", "kitchen", "street", "forest", "office"]
 SAME = ["Who is on the left?", "who's on the left in this photo"]
@@ -235,7 +234,7 @@ def test_nobody_is_only_offered_where_there_is_a_person():
         ({"strategy": "twins", "hard": True}, "image-text model"),
         ({"choices": 4}, "twins strategy"),
         ({"strategy": "twins", "choices": 1}, "from 2 to 26"),
-        ({"strategy": "twins", "llm": "any"}, "--llm-role reader"),
+        ({"strategy": "twins", "llm": "any"}, "pass it as `blind="),
     ],
 )
 def test_settings_that_cannot_hold_are_refused(settings, message):

@@ -99,7 +99,7 @@ def test_pictures_travel_in_the_file(pictured, tmp_path, caplog, to):
         )
         assert next(contents) == next(contents)
     write(again, tmp_path / "copy.jsonl")
-    assert f"pass --images {again.images}" in caplog.text
+    assert f"pass `images='{again.images}'`" in caplog.text
 
 
 @pytest.mark.parametrize("several", [False, True])

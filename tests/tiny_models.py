@@ -9,11 +9,8 @@ import torch
 import transformers
 from safetensors.torch import save_file
 
-from vqa_cf.encoders.entailment import NliModel
-from vqa_cf.encoders.grids import GridEncoder
-from vqa_cf.encoders.image_text import ClipEncoder, View
-from vqa_cf.encoders.text import SentenceEncoder
-from vqa_cf.encoders.tokens import TokenEncoder
+from vqa_cf.encoders.text import NliModel, SentenceEncoder, TokenEncoder
+from vqa_cf.encoders.vision import ClipEncoder, GridEncoder, View
 
 SMALL = {
     "hidden_size": 32,

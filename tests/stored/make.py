@@ -16,20 +16,18 @@ import numpy as np
 from PIL import Image
 
 import vqa_cf
-from vqa_cf.apps.ledger import Ledger
-from vqa_cf.apps.subjects import open_subject
-from vqa_cf.apps.train_inpainter import load_spl
-from vqa_cf.data.planted_priors import planted_priors
+from vqa_cf.api.train_inpainter import load_spl
 from vqa_cf.data.region_features import open_features
+from vqa_cf.data.scenes import planted_priors
 from vqa_cf.data.writing import write
-from vqa_cf.evaluation.choice_protocol import ChoiceStudy
-from vqa_cf.evaluation.protocol import Study
-from vqa_cf.images import learning
+from vqa_cf.images import spl_training
 from vqa_cf.images.inpainters import remove
-from vqa_cf.images.network import Architecture
-from vqa_cf.models.single_stream import Shape
-from vqa_cf.training import choice_recipes, recipes
+from vqa_cf.images.spl import Architecture
+from vqa_cf.models.transformer import TransformerConfig
+from vqa_cf.reviewing.store import ReviewState, open_target
+from vqa_cf.training import configs
 from vqa_cf.training.splits import divide
+from vqa_cf.training.trainers import ChoiceTrainer, Trainer
 
 STORED = Path(__file__).parent
 EPOCHS = 20
@@ -43,14 +41,14 @@ def load(name="scenes", count=None):
 
 
 def train(out, data=None):
-    tiny = replace(recipes.PRESETS["small"], hidden=8, width=8, dropout=0.0)
+    tiny = replace(configs.PRESETS["small"], hidden=8, width=8, dropout=0.0)
     tiny = replace(tiny, schedule=replace(tiny.schedule, rate=0.02))
-    with patch.dict(recipes.PRESETS, small=tiny):
+    with patch.dict(configs.PRESETS, small=tiny):
         data = data or load("priors")
         return vqa_cf.train(data, out, method="two-stage", epochs=EPOCHS, fast=True)
 
 
-def train_until_the_last_epoch(out, train=train, kind=Study, last=EPOCHS):
+def train_until_the_last_epoch(out, train=train, kind=Trainer, last=EPOCHS):
     validate, epochs = kind.validate, iter(range(1, last + 1))
 
     def interrupted(study, learner):
@@ -63,10 +61,13 @@ def train_until_the_last_epoch(out, train=train, kind=Study, last=EPOCHS):
 
 
 def train_scorer(out, data=None, ads=STORED / "debias"):
-    tiny = replace(choice_recipes.CHOICE_PRESETS["small"], width=8)
+    tiny = replace(configs.CHOICE_PRESETS["small"], width=8)
     with (
-        patch.dict(choice_recipes.CHOICE_PRESETS, small=tiny),
-        patch("vqa_cf.evaluation.choice_protocol.Shape", partial(Shape, width=8, inner=8)),
+        patch.dict(configs.CHOICE_PRESETS, small=tiny),
+        patch(
+            "vqa_cf.training.trainers.TransformerConfig",
+            partial(TransformerConfig, width=8, inner=8),
+        ),
     ):
         vqa_cf.train(data or load(), out, method="ict", ads=ads, epochs=10, fast=True)
 
@@ -80,8 +81,8 @@ def paint(inpainter):
 
 def train_inpainter(out):
     sizes = Architecture(32, 4, (1,), 2, 4, 1, 1, 4)
-    tiny = replace(learning.PRESETS["small"], sizes=sizes, batch=2, rate=0.01)
-    with patch.dict(learning.PRESETS, small=tiny):
+    tiny = replace(spl_training.PRESETS["small"], sizes=sizes, batch=2, rate=0.01)
+    with patch.dict(spl_training.PRESETS, small=tiny):
         vqa_cf.train_inpainter(load(count=12), out, steps=20, finetune_steps=20, fast=True)
     Image.fromarray(paint(out)).save(out / "painted.png")
 
@@ -156,9 +157,9 @@ def save_letters(out):
         vqa_cf.load(scratch + "/debias/dataset.jsonl").write(out / "repaired.jsonl")
         learn = partial(train_scorer, data=data, ads=out / "repaired.jsonl")
         learn(out / "train")
-        train_until_the_last_epoch(out / "unfinished", learn, ChoiceStudy, 10)
+        train_until_the_last_epoch(out / "unfinished", learn, ChoiceTrainer, 10)
         vqa_cf.evaluate(out / "train", data, out / "evaluate")
-        ledger = Ledger(open_subject(data), out / "decisions.jsonl")
+        ledger = ReviewState(open_target(data), out / "decisions.jsonl")
         ledger.decide(data[0].id, "accept")
         ledger.decide(data[1].id, "reject")
         ledger.decide(data[2].id, "second_answer", (data[2].answer + 1) % 4)
@@ -170,7 +171,7 @@ def save_labels(out):
     out.mkdir()
     rows = [f"{n},What is item {n}?,(A) sofa,(B) lamp,,B\n" for n in range(3)]
     (out / "quiz.csv").write_text("".join(["id,question,A,B,answer,label\n", *rows]))
-    ledger = Ledger(open_subject(out / "quiz.csv"))
+    ledger = ReviewState(open_target(out / "quiz.csv"))
     ledger.decide("0", "reject")
     ledger.decide("1", "edit", 0, "(A) rug")
     ledger.decide("2", "second_answer", 1)
