@@ -9,7 +9,7 @@ from statistics import mean
 
 import vqa_cf
 from vqa_cf.core.statistics import Estimate
-from vqa_cf.data.scenes import SHORTCUTS
+from vqa_cf.data.scene_templates import SHORTCUTS
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--seeds", type=int, default=400)

@@ -23,7 +23,7 @@ from torch.nn import functional as F
 import vqa_cf
 from vqa_cf.api.train_inpainter import load_spl
 from vqa_cf.core.files import open_picture
-from vqa_cf.data.scenes import random_scene
+from vqa_cf.data.scene_templates import random_scene
 from vqa_cf.images.autoregression import Spl, from_square, to_square, window_of
 from vqa_cf.images.inpainters import Occlusion, Telea, blocks, bounds, hole_psnr, mask_of, remove
 from vqa_cf.images.region_selection import Layout

@@ -10,7 +10,7 @@ from vqa_cf import Dataset, Item
 from vqa_cf.core.groups import find_groups, make_folds
 from vqa_cf.core.options import Options
 from vqa_cf.core.statistics import Unmeasured, estimate
-from vqa_cf.data.scenes import SHORTCUTS
+from vqa_cf.data.scene_templates import SHORTCUTS
 
 
 def names(audit):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import vqa_cf
 from vqa_cf import Dataset, Item
 from vqa_cf.encoders.text import SpellingEncoder
-from vqa_cf.reviewing.decisions import most_doubtful_first
+from vqa_cf.reviewing.decisions import review_order
 from vqa_cf.text.false_negatives import REPEATS, RESTATES, SYNONYMS, Checks, check_originals
 from vqa_cf.text.llm_repair import DraftValidator
 from vqa_cf.text.matching_pools import Matching, match
@@ -251,6 +251,6 @@ def test_a_doubted_original_is_kept_and_reviewed_first():
     checked, faults = check_originals(items, Checks(Unsure(), 0.9), Unsure())
     assert faults == {}
     assert checked[1].choice_confidence == [None, 0.3, None]
-    assert most_doubtful_first(items, {})[0].id == "0"
-    assert most_doubtful_first(checked, {})[0].id == "1"
+    assert review_order(items, {})[0].id == "0"
+    assert review_order(checked, {})[0].id == "1"
     assert check_originals([], Checks(Unsure(), 0.9), Unsure()) == ([], {})

@@ -15,8 +15,7 @@ import vqa_cf
 from vqa_cf import Dataset, InputError, Item
 from vqa_cf.encoders.text import SpellingEncoder
 from vqa_cf.reviewing.apply import apply_decisions, shared_sets
-from vqa_cf.reviewing.decisions import Decision, Outcome, outcomes_of
-from vqa_cf.reviewing.store import DecisionLog, Saved
+from vqa_cf.reviewing.decisions import Decision, DecisionLog, LoggedDecision, Outcome, outcomes_of
 from vqa_cf.text.false_negatives import Checks
 
 STORED = Path(__file__).parent / "stored" / "review"
@@ -65,25 +64,25 @@ def test_a_line_cut_anywhere_costs_only_itself(tmp_path, monkeypatch):
     path = tmp_path / "decisions.jsonl"
     for key in "ab":
         DecisionLog(path).add(
-            Saved(id="q", action="edit", option=0, text='é{"x"}', seen="0", key=key)
+            LoggedDecision(id="q", action="edit", option=0, text='é{"x"}', seen="0", key=key)
         )
     whole = path.read_bytes()
     for end in range(whole.index(b"\n"), len(whole) + 1):
         path.write_bytes(whole[:end])
-        DecisionLog(path).add(Saved(id="q", action="accept", seen="0", key="c"))
-        keys = "".join(line.key for _, line in DecisionLog(path).standing())
+        DecisionLog(path).add(LoggedDecision(id="q", action="accept", seen="0", key="c"))
+        keys = "".join(line.key for _, line in DecisionLog(path).active())
         assert keys == ("abc" if end >= len(whole) - 1 else "ac"), end
 
 
 def test_windows_that_write_at_once_lose_nothing(tmp_path):
     def work(name):
-        journal = DecisionLog(tmp_path / "decisions.jsonl")
+        log = DecisionLog(tmp_path / "decisions.jsonl")
         for n in range(20):
-            journal.add(Saved(id=name, action="accept", seen="0", key=f"{name}{n}"))
+            log.add(LoggedDecision(id=name, action="accept", seen="0", key=f"{name}{n}"))
 
     with ThreadPoolExecutor() as pool:
         list(pool.map(work, "abc"))
-    assert len(DecisionLog(tmp_path / "decisions.jsonl").standing()) == 60
+    assert len(DecisionLog(tmp_path / "decisions.jsonl").active()) == 60
 
 
 def test_a_window_passes_over_what_another_decided_and_hears_of_a_clash(quiz):

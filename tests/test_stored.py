@@ -16,7 +16,7 @@ from stored.make import STORED
 
 import vqa_cf
 from vqa_cf.data.region_features import open_features
-from vqa_cf.reviewing.store import ReviewState, open_target
+from vqa_cf.reviewing.decisions import ReviewState, open_target
 from vqa_cf.training.splits import count_ads, with_ads
 from vqa_cf.training.trainers import load_trained
 
@@ -151,14 +151,14 @@ def test_decisions_on_lettered_options_apply_whole(lettered, copy, tmp_path):
     assert report.dataset[1].choices == ["crescent", "oval", "A. Smith", "heart"]
 
     path.write_text(path.read_text().replace("(D) heart", "(D) club"))
-    ledger = ReviewState(open_target(path), decisions)
-    assert ledger.stale == {lettered[3].id} and len(ledger.outcomes) == 3
+    state = ReviewState(open_target(path), decisions)
+    assert state.stale == {lettered[3].id} and len(state.outcomes) == 3
 
 
 def test_decisions_hold_on_items_whose_label_was_missed(write_lines):
-    ledger = ReviewState(open_target(STORED / "labels/quiz.csv"))
-    assert ledger.outcomes["0"].rejected and ledger.stale == {"2"}
-    assert (ledger.outcomes["1"].item.choices, ledger.outcomes["1"].item.answer) == (
+    state = ReviewState(open_target(STORED / "labels/quiz.csv"))
+    assert state.outcomes["0"].rejected and state.stale == {"2"}
+    assert (state.outcomes["1"].item.choices, state.outcomes["1"].item.answer) == (
         ["rug", "lamp"],
         1,
     )

@@ -14,7 +14,8 @@ from PIL import Image
 
 from vqa_cf import Dataset, InputError, Item, load
 from vqa_cf.data import writing
-from vqa_cf.data.writing import STALE_FIELDS, file_name, write
+from vqa_cf.data.benchmarks import STALE_FIELDS
+from vqa_cf.data.writing import file_name, write
 
 FORMATS = ["native", "json", "csv", "tsv", "xlsx", "parquet", "vlmevalkit", "aokvqa", "vcr"]
 ITEM = Item(id="q", question="How many?", choices=["one", "two", "three"], answer=1)

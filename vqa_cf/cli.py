@@ -342,7 +342,7 @@ def _explore(
     source: _Source, options: _Given, port: _Port = _PORT, browser: _Browser = True
 ) -> None:
     """Browse the items of an audit in a browser, by flag or type."""
-    from vqa_cf.reviewing.store import open_target
+    from vqa_cf.reviewing.decisions import open_target
     from vqa_cf.reviewing.widgets import require_voila
 
     require_voila()
@@ -361,7 +361,7 @@ def _review(
     browser: _Browser = True,
 ) -> None:
     """Accept, reject or mend items in a browser, the most doubtful first."""
-    from vqa_cf.reviewing.store import ReviewState, open_target
+    from vqa_cf.reviewing.decisions import ReviewState, open_target
 
     target = open_target(source, options.get("data"), **reading)
     state = ReviewState(target, options.get("decisions"))
@@ -371,7 +371,7 @@ def _review(
         require_voila()
         state.require_writable()
         state.queue(options.get("sample"), options["seed"], options.get("flag"))
-    typer.echo("\n".join([*state.summary(), f"Decisions: {state.journal.path}"]))
+    typer.echo("\n".join([*state.summary(), f"Decisions: {state.log.path}"]))
     if not status:
         _serve("review", target, {"source": source, **options, **reading}, port, browser)
 

@@ -24,7 +24,7 @@ from vqa_cf.images import spl_training
 from vqa_cf.images.inpainters import remove
 from vqa_cf.images.spl import Architecture
 from vqa_cf.models.transformer import TransformerConfig
-from vqa_cf.reviewing.store import ReviewState, open_target
+from vqa_cf.reviewing.decisions import ReviewState, open_target
 from vqa_cf.training import configs
 from vqa_cf.training.splits import divide
 from vqa_cf.training.trainers import ChoiceTrainer, Trainer
@@ -159,22 +159,22 @@ def save_letters(out):
         learn(out / "train")
         train_until_the_last_epoch(out / "unfinished", learn, ChoiceTrainer, 10)
         vqa_cf.evaluate(out / "train", data, out / "evaluate")
-        ledger = ReviewState(open_target(data), out / "decisions.jsonl")
-        ledger.decide(data[0].id, "accept")
-        ledger.decide(data[1].id, "reject")
-        ledger.decide(data[2].id, "second_answer", (data[2].answer + 1) % 4)
-        ledger.decide(data[3].id, "edit", 1, "(B) oval")
-        ledger.decide(data[3].id, "edit", 2, "A. Smith")
+        state = ReviewState(open_target(data), out / "decisions.jsonl")
+        state.decide(data[0].id, "accept")
+        state.decide(data[1].id, "reject")
+        state.decide(data[2].id, "second_answer", (data[2].answer + 1) % 4)
+        state.decide(data[3].id, "edit", 1, "(B) oval")
+        state.decide(data[3].id, "edit", 2, "A. Smith")
 
 
 def save_labels(out):
     out.mkdir()
     rows = [f"{n},What is item {n}?,(A) sofa,(B) lamp,,B\n" for n in range(3)]
     (out / "quiz.csv").write_text("".join(["id,question,A,B,answer,label\n", *rows]))
-    ledger = ReviewState(open_target(out / "quiz.csv"))
-    ledger.decide("0", "reject")
-    ledger.decide("1", "edit", 0, "(A) rug")
-    ledger.decide("2", "second_answer", 1)
+    state = ReviewState(open_target(out / "quiz.csv"))
+    state.decide("0", "reject")
+    state.decide("1", "edit", 0, "(A) rug")
+    state.decide("2", "second_answer", 1)
 
 
 def drawn(*rule):

@@ -20,7 +20,7 @@ from pydantic import BaseModel, Field, NonNegativeInt, StrictInt
 from ..core.files import InputError, Row, as_row, located, read_document, warn
 from ..core.items import Item, Region, file_under
 from ..core.wording import TAG
-from .file_formats import Settings, Source, cell_text, is_blank, open_json
+from .file_formats import ReadOptions, RowSource, cell_text, is_blank, open_json
 from .tables import LABEL_ROLES, TableReader, decode_picture, listed, parse_columns
 
 # %% ../../nbs/reference/data/benchmarks.ipynb #d02d4bc5
@@ -221,7 +221,7 @@ def vcr_row(record: dict[str, Any]) -> dict[str, Any]:
     return row | {"objects": labels, "question": _tokens(question, labels)}
 
 # %% ../../nbs/reference/data/benchmarks.ipynb #5005cf6d
-def _preset(source: Source, settings: Settings, columns: str) -> TableReader:
+def _preset(source: RowSource, settings: ReadOptions, columns: str) -> TableReader:
     ours = parse_columns(columns)
     for rivals in (LABEL_ROLES, ("choices", "distractors")):
         if settings.columns.keys() & rivals:
@@ -232,13 +232,13 @@ def _preset(source: Source, settings: Settings, columns: str) -> TableReader:
     )
 
 
-def _ask(source: Source, question: str) -> None:
+def _ask(source: RowSource, question: str) -> None:
     if not source.column("question"):
         source.columns.append("question")
         source.change(lambda row: row.fields.update(question=question))
 
 
-def _picture_from(source: Source, *names: str) -> None:
+def _picture_from(source: RowSource, *names: str) -> None:
     if source.column("image") or (column := source.column(*names)) is None:
         return
 
@@ -251,21 +251,21 @@ def _picture_from(source: Source, *names: str) -> None:
     source.change(name_it)
 
 # %% ../../nbs/reference/data/benchmarks.ipynb #2df4452e
-def nextqa_reader(source: Source, settings: Settings) -> TableReader:
+def nextqa_reader(source: RowSource, settings: ReadOptions) -> TableReader:
     """A reader for NExT-QA's multiple-choice tables."""
     _picture_from(source, "video")
     kinds = ",question_type=type" if source.column("type") else ""
     return _preset(source, settings, f"id=video+qid,choices=a0+a1+a2+a3+a4{kinds}")
 
 
-def vlep_reader(source: Source, settings: Settings) -> TableReader:
+def vlep_reader(source: RowSource, settings: ReadOptions) -> TableReader:
     """A reader for VLEP."""
     _picture_from(source, "vid_name")
     _ask(source, "What happens next?")
     return _preset(source, settings, "id=example_id,choices=events")
 
 # %% ../../nbs/reference/data/benchmarks.ipynb #2a815927
-def sugarcrepe_reader(source: Source, settings: Settings) -> TableReader:
+def sugarcrepe_reader(source: RowSource, settings: ReadOptions) -> TableReader:
     """A reader for SugarCrepe."""
     _ask(source, "Which caption fits?")
     return _preset(source, settings, "answer=caption,distractors=negative_caption")
@@ -281,7 +281,7 @@ def _questions(photo: Row) -> Iterator[Row | InputError]:
         yield Row(row.place, fields | row.fields) if isinstance(row, Row) else row
 
 
-def visual7w_reader(source: Source, settings: Settings) -> TableReader:
+def visual7w_reader(source: RowSource, settings: ReadOptions) -> TableReader:
     """A reader for Visual7W's telling task."""
     photos = source.rows
     source.rows = (row for p in photos for row in (_questions(p) if isinstance(p, Row) else [p]))
@@ -295,7 +295,7 @@ def visual7w_reader(source: Source, settings: Settings) -> TableReader:
 _RELATIONS = ("entailment", "neutral", "contradiction")
 
 
-def entailment_reader(source: Source, settings: Settings) -> TableReader:
+def entailment_reader(source: RowSource, settings: ReadOptions) -> TableReader:
     """A reader for SNLI-VE and e-SNLI-VE."""
     label = source.column("gold_label", "label") or ""
 
@@ -323,7 +323,7 @@ def _index(cell: object) -> str:
     return str(cell).strip().removesuffix(".0")  # as pandas saves a column with gaps
 
 
-def _resolve_pictures(source: Source, image: str, index: str) -> None:
+def _resolve_pictures(source: RowSource, image: str, index: str) -> None:
     owners: dict[str, list[str]] = {}
 
     def decode(row: Row) -> None:
@@ -348,7 +348,7 @@ def _resolve_pictures(source: Source, image: str, index: str) -> None:
     source.change(follow)
 
 
-def vlmevalkit_reader(source: Source, settings: Settings) -> TableReader:
+def vlmevalkit_reader(source: RowSource, settings: ReadOptions) -> TableReader:
     """A reader for VLMEvalKit's tables."""
     index, own = source.column("index") or "index", source.column("id")
     if image := source.column("image"):
@@ -372,11 +372,11 @@ def _partner(path: Path, own: str, wanted: str) -> Path | None:
     return next((place for place in places if place.is_file()), None)
 
 
-def _open(path: Path) -> Source:
+def _open(path: Path) -> RowSource:
     return open_json(path, lines=path.suffix.lower() != ".json")
 
 
-def _pair(source: Source, annotations: Path | None) -> Source | None:
+def _pair(source: RowSource, annotations: Path | None) -> RowSource | None:
     path = source.files[0] if source.files else Path()
     if "question" not in source.columns and "answers" in source.columns:
         if (partner := _partner(path, "annotations", "questions")) is None:
@@ -384,7 +384,7 @@ def _pair(source: Source, annotations: Path | None) -> Source | None:
                 f"{path}: it has answers but no questions; name the file of questions, "
                 "and pass this one with `annotations`"
             )
-        answers, questions = Source(**vars(source)), _open(partner)
+        answers, questions = RowSource(**vars(source)), _open(partner)
         source.rows, source.header, source.files = questions.rows, questions.header, [partner]
         return _open(annotations) if annotations else answers
     if annotations := annotations or _partner(path, "questions", "annotations"):
@@ -427,7 +427,7 @@ def _answers(note: Row, image_id: str) -> dict[str, Any]:
     return fields
 
 
-def vqa_reader(source: Source, settings: Settings) -> Callable[[Row], Item]:
+def vqa_reader(source: RowSource, settings: ReadOptions) -> Callable[[Row], Item]:
     """A reader for VQA's questions, which joins each to its annotation."""
     answers = _pair(source, settings.annotations)
     notes = _by_question(answers.rows) if answers else {}

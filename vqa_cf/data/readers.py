@@ -45,8 +45,8 @@ from vqa_cf.data.benchmarks import (
     vqa_reader,
 )
 from vqa_cf.data.file_formats import (
-    Settings,
-    Source,
+    ReadOptions,
+    RowSource,
     column_key,
     is_blank,
     open_frame,
@@ -218,11 +218,11 @@ def attach(
         yield item if value is None else item.model_copy(update={field: value})
 
 # %% ../../nbs/reference/data/readers.ipynb #c7001a77
-def _has(*names: str) -> Callable[[Source], bool]:
+def _has(*names: str) -> Callable[[RowSource], bool]:
     return lambda source: all(source.column(*name.split("|")) for name in names)
 
 
-def _roles(source: Source) -> dict[str, str]:
+def _roles(source: RowSource) -> dict[str, str]:
     try:
         roles = find_columns(source.columns, {}, source.name)
     except InputError:  # a later row may fill the gap; if not, the table reader will say so
@@ -230,7 +230,7 @@ def _roles(source: Source) -> dict[str, str]:
     return {role: column_key(names[0]) for role, names in roles.items()}
 
 
-def _labelled_elsewhere(source: Source) -> bool:
+def _labelled_elsewhere(source: RowSource) -> bool:
     if not any(column_key(c) in LABEL_KEYS - {"answer"} for c in source.columns):
         return False
     source.rows = list(source.rows)
@@ -239,7 +239,7 @@ def _labelled_elsewhere(source: Source) -> bool:
     return all(is_blank(label) or isinstance(label, str) for label in given)  # none is an index
 
 
-def _is_native(source: Source) -> bool:
+def _is_native(source: RowSource) -> bool:
     if source.kind != "json":
         return source.header.get("native") is True
     roles = _roles(source)
@@ -260,7 +260,7 @@ def _is_native(source: Source) -> bool:
     )
 
 
-def _is_aokvqa(source: Source) -> bool:
+def _is_aokvqa(source: RowSource) -> bool:
     names = set(source.columns)
     photo = {"image_id", "split"} <= names and "image" not in names
     published = photo and _roles(source).get("answer") in (None, "correctchoiceidx")
@@ -268,7 +268,7 @@ def _is_aokvqa(source: Source) -> bool:
     return source.kind != "text" and {"question_id", "choices"} <= names and (published or written)
 
 
-def _is_vqa(source: Source) -> bool:
+def _is_vqa(source: RowSource) -> bool:
     names = set(source.columns)
     if source.kind != "json" or not {"question_id", "image_id"} <= names:
         return False
@@ -277,11 +277,11 @@ def _is_vqa(source: Source) -> bool:
     return not _roles(source).keys() & {"choices", "distractors", "answers", "image", *LABEL_ROLES}
 
 
-def _is_vcr(source: Source) -> bool:
+def _is_vcr(source: RowSource) -> bool:
     return source.kind != "text" and {"annot_id", "answer_choices"} <= set(source.columns)
 
 
-def _is_vlmevalkit(source: Source) -> bool:
+def _is_vlmevalkit(source: RowSource) -> bool:
     if not source.name.lower().endswith(".tsv") or not _has("index", "question")(source):
         return False
     # Other tables have an index too, but then their pictures are files.
@@ -292,8 +292,8 @@ def _is_vlmevalkit(source: Source) -> bool:
 class FormatReader:
     """A format: how to know it, how to read it, and where its pictures usually are."""
 
-    claims: Callable[[Source], bool]
-    start: Callable[[Source, Settings], Callable[[Row], Item]]
+    claims: Callable[[RowSource], bool]
+    start: Callable[[RowSource, ReadOptions], Callable[[Row], Item]]
     folders: tuple[str, ...] = ("images",)
     is_table: bool = True  # whether `columns` and `label_base` apply
     repeats: str | None = None  # where to keep a repeated id, if the format has them
@@ -337,14 +337,14 @@ READERS = {
 }
 
 
-def recognise(source: Source, as_table: bool = False) -> str:
+def recognise(source: RowSource, as_table: bool = False) -> str:
     """The name of the format that a source is in."""
     readers = ((name, r) for name, r in READERS.items() if r.is_table or not as_table)
     return next(name for name, reader in readers if reader.claims(source))
 
 # %% ../../nbs/reference/data/readers.ipynb #b94eb924
 def read_items(
-    source: Source, format: str, settings: Settings, skip_bad: bool = False
+    source: RowSource, format: str, settings: ReadOptions, skip_bad: bool = False
 ) -> tuple[list[Item], list[str]]:  # the items, and a message for each skipped row
     """Make an item of each row."""
     reader = READERS[format]
@@ -413,7 +413,7 @@ def open_file(
     wanted: Set[str],  # keys of the column names by which a table's header is known
     kind: str | None = None,  # the suffix, if not given
     bare: str | None = None,  # see `open_json`
-) -> Source:
+) -> RowSource:
     """The rows of a table, of a JSON document or of JSON Lines."""
     kind = kind or path.suffix.lower().removeprefix(".")
     if kind in _FOREIGN:
@@ -425,7 +425,7 @@ def open_file(
     return open_parquet(path) if kind == "parquet" else open_json(path, kind != "json", bare)
 
 
-def _open(data: Any, kind: str | None, columns: Mapping[str, list[str]]) -> Source:
+def _open(data: Any, kind: str | None, columns: Mapping[str, list[str]]) -> RowSource:
     if not isinstance(data, str | os.PathLike):
         # Asking by name spares us from importing either package.
         packages = {cls.__module__.partition(".")[0] for cls in type(data).__mro__}
@@ -527,9 +527,9 @@ def load(
     if root is None and source.files:
         root = _images_beside(source.files[0], READERS[format].folders, run)
     base = None if label_base is None else int(label_base)
-    settings = Settings(root, roles, base, None if annotations is None else Path(annotations))
+    settings = ReadOptions(root, roles, base, None if annotations is None else Path(annotations))
     items, skipped = read_items(source, format, settings, skip_bad)
-    items, root = source.pictures.settle(items, root)
+    items, root = source.pictures.finalize(items, root)
     if skipped:
         total = len(items) + len(skipped)
         warn("\n  ".join([f"{len(skipped):,} of {total:,} rows were skipped:", *skipped]))

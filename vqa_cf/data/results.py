@@ -16,11 +16,11 @@ from typing import Any, NamedTuple
 
 from ..core.files import InputError, Row, warn
 from ..core.items import Item
-from ..core.wording import answer_key
-from .file_formats import Source, cell_text, column_key, is_blank
+from ..core.wording import NUMBER_WORDS, answer_key
+from .file_formats import RowSource, cell_text, column_key, is_blank
 from .readers import open_file
 from vqa_cf.data.tables import (
-    Labelled,
+    LabelCell,
     choose_reading,
     describe_columns,
     find_columns,
@@ -45,8 +45,7 @@ class Results:
 _NUMBER = re.compile(
     r"[-+]?(?:(?:[0-9]{1,3}(?:,[0-9]{3})+|[0-9]+)(?:\.[0-9]*)?|\.[0-9]+)(?:e[-+][0-9]{1,2})?"
 )
-_COUNTS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
-_COUNT = re.compile(rf"\b(?:{'|'.join(_COUNTS)})\b")
+_NUMBER_WORD = re.compile(rf"\b(?:{'|'.join(NUMBER_WORDS)})\b")
 
 
 def _tidy(text: str) -> str:
@@ -59,7 +58,7 @@ def _tidy(text: str) -> str:
 
 
 def _form(answer: str) -> str:
-    text = _COUNT.sub(lambda word: str(_COUNTS.index(word[0])), _tidy(answer))
+    text = _NUMBER_WORD.sub(lambda word: NUMBER_WORDS[word[0]], _tidy(answer))
     text = _tidy(text.rstrip(".!。").strip("\"'"))
     return text if _NUMBER.fullmatch(text) else answer_key(text)
 
@@ -140,12 +139,12 @@ def _cell(row: Row, column: str | None) -> str:
     return "" if is_blank(value) else cell_text(value, row.place, column or "").strip()
 
 
-def _present(source: Source, names: Sequence[str]) -> list[str]:
+def _present(source: RowSource, names: Sequence[str]) -> list[str]:
     return [column for name in names if (column := source.column(name))]
 
 
 def _join(
-    source: Source, rows: list[Row], items: Sequence[Item]
+    source: RowSource, rows: list[Row], items: Sequence[Item]
 ) -> tuple[list[tuple[Row, Item]], int]:
     """The rows that are about these items, each with its item, and the number of other items."""
     if not (columns := _present(source, _IDS)):
@@ -194,11 +193,13 @@ def _are_marks(pairs: list[tuple[Row, Item]]) -> bool:
     )
 
 
-def _result_columns(source: Source, pairs: list[tuple[Row, Item]]) -> tuple[str | None, str | None]:
+def _result_columns(
+    source: RowSource, pairs: list[tuple[Row, Item]]
+) -> tuple[str | None, str | None]:
     """The column of marks and the column of predictions; there is at least one."""
     filled = [c for c in _present(source, _PREDICTIONS) if any(_cell(r, c) for r, _ in pairs)]
     prediction = next(iter(filled or _present(source, _PREDICTIONS)), None)
-    doubts = []
+    problems = []
     for column in _present(source, _MARKS):
         cells = [
             (_tidy(str(row.fields[column])), row, item)
@@ -206,7 +207,7 @@ def _result_columns(source: Source, pairs: list[tuple[Row, Item]]) -> tuple[str 
             if not is_blank(row.fields.get(column))
         ]
         if odd := next((row for text, row, _ in cells if text not in _TRUTH), None):
-            doubts.append(
+            problems.append(
                 f"{odd.place}, field {column!r}: expected a mark, such as true or false, or 1 or 0;"
                 f" got {odd.fields[column]!r:.40}"
             )
@@ -215,10 +216,10 @@ def _result_columns(source: Source, pairs: list[tuple[Row, Item]]) -> tuple[str 
         elif cells:
             return column, prediction
         elif not prediction:
-            doubts.append(f"{pairs[0][0].place}, field {column!r}: empty, as in every row")
+            problems.append(f"{pairs[0][0].place}, field {column!r}: empty, as in every row")
     if prediction:
-        if doubts:
-            warn(f"{doubts[0]}, so the predictions are graded instead")
+        if problems:
+            warn(f"{problems[0]}, so the predictions are graded instead")
         return None, prediction
     rest = [c for c in source.columns if c not in _present(source, (*_IDS, "model", "model_id"))]
     if rest == [_BARE]:
@@ -226,8 +227,8 @@ def _result_columns(source: Source, pairs: list[tuple[Row, Item]]) -> tuple[str 
     if rest == [source.column("answer")]:  # beside anything else, it may be the right answer
         return None, rest[0]
     raise InputError(
-        doubts[0]
-        if doubts
+        problems[0]
+        if problems
         else f"{source.name}: no column of predictions or marks; {describe_columns(source.columns)}"
         ". Call the model's answers 'prediction', or its marks 'is_correct'"
     )
@@ -335,7 +336,7 @@ def _reading(entries: list[_Entry], column: str) -> str:
         if column_key(name) == column_key(column):
             return reading
     rows = [
-        Labelled(entry.place, entry.said.label, entry.options)
+        LabelCell(entry.place, entry.said.label, entry.options)
         for entry in entries
         if entry.options and entry.said.label and entry.mark is None and not entry.said.beside
     ]
@@ -351,7 +352,7 @@ def _reading(entries: list[_Entry], column: str) -> str:
 
 
 def _by_text(text: str, options: Sequence[str | None]) -> int | None:
-    if (at := position(Labelled("", text, options), "text")) is not None or not text:
+    if (at := position(LabelCell("", text, options), "text")) is not None or not text:
         return at
     form = _form(text)
     alike = [n for n, option in enumerate(options) if option and _form(option) == form]
@@ -360,7 +361,7 @@ def _by_text(text: str, options: Sequence[str | None]) -> int | None:
 
 def _pick(said: Statement, options: Sequence[str | None], reading: str) -> int | None:
     """The position of the option that a statement names, if it names one."""
-    row = Labelled("", said.label, options)
+    row = LabelCell("", said.label, options)
     if reading.isdigit() and _NUMBER.fullmatch(_tidy(said.label)):
         return position(row, reading)
     by_letter = position(row, "letter")

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['LABEL_ROLES', 'QUESTION_KEYS', 'LABEL_KEYS', 'READINGS', 'parse_columns', 'find_columns', 'describe_columns',
-           'Labelled', 'position', 'choose_reading', 'listed', 'decode_picture', 'TableReader']
+           'LabelCell', 'position', 'choose_reading', 'listed', 'decode_picture', 'TableReader']
 
 # %% ../../nbs/reference/data/tables.ipynb #imports
 import ast
@@ -25,7 +25,14 @@ from pydantic_core import from_json
 from ..core.files import InputError, Row, located, warn
 from ..core.items import MAX_CHOICES, Item
 from ..core.wording import without_letters
-from .file_formats import PictureStore, Settings, Source, cell_text, column_key, is_blank
+from vqa_cf.data.file_formats import (
+    PictureStore,
+    ReadOptions,
+    RowSource,
+    cell_text,
+    column_key,
+    is_blank,
+)
 
 # %% ../../nbs/reference/data/tables.ipynb #3ccd032e
 LABEL_ROLES = ("answer", "answer_text", "answer_letter")
@@ -151,7 +158,7 @@ READINGS = {
 }
 
 
-class Labelled(NamedTuple):
+class LabelCell(NamedTuple):
     """A row's label, with the options that it points into."""
 
     place: str
@@ -164,7 +171,7 @@ def _loose(text: str) -> str:
     return unicodedata.normalize("NFKC", text).strip().casefold()
 
 
-def position(row: Labelled, reading: str) -> int | None:
+def position(row: LabelCell, reading: str) -> int | None:
     """The position of the option that a label points at under one reading, if there is one."""
     if reading == "text" and row.label in row.options:
         return row.options.index(row.label)
@@ -187,7 +194,7 @@ def position(row: Labelled, reading: str) -> int | None:
 
 # %% ../../nbs/reference/data/tables.ipynb #8925fda6
 def choose_reading(
-    rows: Sequence[Labelled],
+    rows: Sequence[LabelCell],
     column: str,  # of the labels
     base: int | None = None,  # what the user says that indices count from
 ) -> str:
@@ -318,8 +325,8 @@ class TableReader:
 
     def __init__(
         self,
-        source: Source,
-        settings: Settings,
+        source: RowSource,
+        settings: ReadOptions,
         mixed: bool = False,  # whether open questions may stand among those with options
     ) -> None:
         if source.kind == "json":  # only there can later rows bring new columns
@@ -345,7 +352,7 @@ class TableReader:
         if kind == "answer" and kind not in settings.columns:
             self._fill_labels(rows, source.columns)
         self.reading = kind.partition("_")[2] or choose_reading(
-            list(self._labelled(rows, self.label)), self.label, settings.label_base
+            list(self._label_cells(rows, self.label)), self.label, settings.label_base
         )
         # The parts of a joined id are fields in their own right.
         used = {c for role, names in self.roles.items() for c in names if role != "id"}
@@ -353,12 +360,12 @@ class TableReader:
         self.left_out = used | self._copies(rows, [c for c in source.columns if c not in used])
         self._warn_of_lost_options(rows, source)
 
-    def _labelled(self, rows: Iterable[Row], column: str) -> Iterator[Labelled]:
+    def _label_cells(self, rows: Iterable[Row], column: str) -> Iterator[LabelCell]:
         for row in rows:
             with suppress(InputError):  # reported when the row's item is made
                 options, label = _options(row, self.options), row.fields.get(column)
                 if any(o is not None for o in options) and not is_blank(label):
-                    yield Labelled(row.place, cell_text(label, "", ""), options, self.names)
+                    yield LabelCell(row.place, cell_text(label, "", ""), options, self.names)
 
     def _fill_labels(self, rows: list[Row], columns: list[str]) -> None:
         """Take the labels from a second column, if that is filled only where ours is empty."""
@@ -367,7 +374,7 @@ class TableReader:
             filled = [row for row in rows if not is_blank(row.fields.get(column))]
             if not filled or not all(is_blank(row.fields.get(self.label)) for row in filled):
                 continue
-            labels = list(self._labelled(filled, column))
+            labels = list(self._label_cells(filled, column))
             if labels and all(position(row, r) is None for row in labels for r in READINGS):
                 continue  # a topic, or -1 for a hidden label
             if all(is_blank(row.fields.get(self.label)) for row in rows):
@@ -381,7 +388,7 @@ class TableReader:
 
     def _copies(self, rows: list[Row], free: list[str]) -> set[str]:
         def positions(column: str, reading: str) -> list[int | None]:
-            return [position(row, reading) for row in self._labelled(rows, column)]
+            return [position(row, reading) for row in self._label_cells(rows, column)]
 
         copies: set[str] = set()
         for column in (c for c in free if self.options and column_key(c) in LABEL_KEYS):
@@ -398,7 +405,7 @@ class TableReader:
                 copies.update(other)
         return copies
 
-    def _warn_of_lost_options(self, rows: list[Row], source: Source) -> None:
+    def _warn_of_lost_options(self, rows: list[Row], source: RowSource) -> None:
         if not self.label or self.options or "distractors" in self.roles:
             return
         if all(re.fullmatch(r"[A-Ha-h0-9]", str(row.fields.get(self.label, 0))) for row in rows):
@@ -422,13 +429,13 @@ class TableReader:
         if is_blank(label):
             return {"choices": choices} if choices else {}
         if not choices:
-            pointer = Labelled(place, str(label), ["?"] * MAX_CHOICES)
+            pointer = LabelCell(place, str(label), ["?"] * MAX_CHOICES)
             points = self.options and position(pointer, self.reading) is not None
             if not self.mixed and (points or len(self.options) > 1):
                 raise InputError(f"{place}, field {self.label!r}: the row has no options for it")
             return {"answers": [cell_text(answer, place, self.label) for answer in listed(label)]}
         text = cell_text(label, place, self.label)
-        if (at := position(Labelled(place, text, options, self.names), self.reading)) is None:
+        if (at := position(LabelCell(place, text, options, self.names), self.reading)) is None:
             raise InputError(
                 f"{place}, field {self.label!r}: {text!r:.40} points at none of the row's "
                 f"{len(choices)} options; expected {READINGS[self.reading]}"

@@ -18,7 +18,7 @@ from ..core.items import Dataset, Item, Region
 from ..core.options import Floats, Ints, Options
 from ..core.statistics import Unmeasured
 from ..core.wording import answer_key, words
-from ..data.writing import STALE_FIELDS
+from ..data.benchmarks import STALE_FIELDS
 from ..shortcuts.baselines import Models, PartialInputBaselines
 from ..shortcuts.findings import PROBES
 from ..shortcuts.priors import TypePrior, prior_distance, question_types, type_priors

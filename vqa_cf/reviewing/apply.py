@@ -25,8 +25,7 @@ from ..core.wording import answer_key
 from ..encoders.text import Entailment, NliModel, SpellingEncoder, TextEncoder
 from ..encoders.vision import ImageTextEncoder
 from ..reports.pages import AUDIT_FILES, AuditReport, as_page, render, write_audit
-from .decisions import Outcome, beside_choices
-from .store import ReviewState, open_target
+from .decisions import Outcome, ReviewState, open_target, per_option
 from vqa_cf.runtime.outputs import (
     FORMAT_VERSION,
     hashed,
@@ -94,7 +93,7 @@ def _shrunk(members: Sequence[Item]) -> Iterator[Item]:
     places = [item.answer or 0 for item in members]
     for answer, item in enumerate(members if len(members) > 1 else ()):
         names = dict(item).keys() & {"choices", "choice_sources", "choice_confidence"}
-        lists = {name: [beside_choices(item, name)[n] for n in places] for name in names}
+        lists = {name: [per_option(item, name)[n] for n in places] for name in names}
         yield item.replace(answer=answer, **lists)
 
 
@@ -217,33 +216,33 @@ class ReviewReport:
         return render("reviewed.html", {"": self.after}, run=self.run, lines=lines, dropped=dropped)
 
 
-def _figures(ledger: ReviewState, settled: Applied) -> dict[str, Any]:
+def _figures(state: ReviewState, applied: Applied) -> dict[str, Any]:
     return {
         "format_version": FORMAT_VERSION,
-        "items": len(ledger.subject.items),
-        "kept": len(settled.items),
-        "decisions": ledger.counts(),
-        "set_aside": len(ledger.stale),
-        "dropped": dict(Counter(settled.dropped.values()).most_common()),
-        "broken_sets": settled.broken_sets,
-        "rescued": len(settled.rescued),
+        "items": len(state.target.items),
+        "kept": len(applied.items),
+        "decisions": state.counts(),
+        "set_aside": len(state.stale),
+        "dropped": dict(Counter(applied.dropped.values()).most_common()),
+        "broken_sets": applied.broken_sets,
+        "rescued": len(applied.rescued),
         "samples": [
             {"seed": sample.seed, "flag": sample.flag, **asdict(found), "share": found.share}
             | dict(zip(("low", "high"), found.interval, strict=True))
-            for sample, found in ledger.estimates().items()
+            for sample, found in state.estimates().items()
         ],
     }
 
 
-def _on_sets(settled: Applied, remedy: str, checks: Checks) -> list[str]:
-    if not settled.broken_sets:
+def _on_sets(applied: Applied, remedy: str, checks: Checks) -> list[str]:
+    if not applied.broken_sets:
         return []
     lines, count = (
-        [f"Shared sets that lost a member: {settled.broken_sets:,}."],
-        len(settled.rescued),
+        [f"Shared sets that lost a member: {applied.broken_sets:,}."],
+        len(applied.rescued),
     )
     if not count:
-        lost = sum(why == ORPHANED for why in settled.dropped.values())
+        lost = sum(why == ORPHANED for why in applied.dropped.values())
         return [f"{lines[0]} {lost:,} of their other items were dropped too."]
     if remedy == "shrink":
         return [f"{lines[0]} {count:,} of their other items stay, with fewer options."]
@@ -308,28 +307,28 @@ def apply_review(
         device: auto, cpu, cuda or mps.
         **reading: For `load`, such as `images`.
     """
-    ledger = (
+    state = (
         source
         if isinstance(source, ReviewState)
         else ReviewState(open_target(source, data, **reading), decisions)
     )
-    remedy, out, subject = _remedy(broken, accepted_only), Path(out), ledger.subject
-    ledger.require_current()
-    ledger.refresh()
-    if not ledger.outcomes:
-        why = "every item that was decided has changed since" if ledger.stale else "there are none"
-        raise InputError(f"{ledger.journal.path}: no decision to apply; {why}")
-    if subject.folder and out.resolve() == subject.folder.resolve():
+    remedy, out, target = _remedy(broken, accepted_only), Path(out), state.target
+    state.require_current()
+    state.refresh()
+    if not state.outcomes:
+        why = "every item that was decided has changed since" if state.stale else "there are none"
+        raise InputError(f"{state.log.path}: no decision to apply; {why}")
+    if target.folder and out.resolve() == target.folder.resolve():
         raise InputError(f"{out} is under review and would be overwritten; choose another folder")
-    old, earlier = prepare(subject.dataset, out, _FILES, seed), subject.run.get("settings", {})
+    old, earlier = prepare(target.dataset, out, _FILES, seed), target.run.get("settings", {})
     fast = bool(earlier.get("fast")) if fast is None else fast
     models = choose_models(old, fast, text_model, image_model, defaults.MAX_PHOTOS, None, device)
     least = earlier.get("min_confidence", defaults.MIN_CONFIDENCE)
     settings = {"broken": remedy, "accepted_only": accepted_only, "min_confidence": least}
     run = describe("apply-review", old, models, seed, **settings)
-    run["inputs"] += hashed([ledger.journal.path])
-    if guides := guided_by(old):
-        run["guided_by"] = guides
+    run["inputs"] += hashed([state.log.path])
+    if adversaries := guided_by(old):
+        run["guided_by"] = adversaries
 
     checks = Checks(None, least)
     if remedy == "regroup" and entailment_model and least and not fast and shared_sets(old):
@@ -337,14 +336,14 @@ def apply_review(
             entailment_model = NliModel(entailment_model, device)
         checks, run["models"]["entailment"] = Checks(entailment_model, least), entailment_model.name
     text = models.text or SpellingEncoder()
-    settled = apply_decisions(old.items, ledger.outcomes, remedy, accepted_only, text, checks, seed)
-    if not settled.items:
-        name, why = next(iter(settled.dropped.items()))
+    applied = apply_decisions(old.items, state.outcomes, remedy, accepted_only, text, checks, seed)
+    if not applied.items:
+        name, why = next(iter(applied.dropped.items()))
         raise InputError(f"no item would be left (item {name!r}: {why})")
 
-    kept = Dataset(old.seen_from(out, settled.items), old.images, sources=[out / _FILES[0]])
-    remarks = (*ledger.summary(), *_on_sets(settled, remedy, checks))
+    kept = Dataset(old.seen_from(out, applied.items), old.images, sources=[out / _FILES[0]])
+    remarks = (*state.summary(), *_on_sets(applied, remedy, checks))
     after = audit_with(kept, models, seed)
-    report = ReviewReport(after, settled.dropped, _figures(ledger, settled), remarks, run)
+    report = ReviewReport(after, applied.dropped, _figures(state, applied), remarks, run)
     _save(report, old, out)
     return report

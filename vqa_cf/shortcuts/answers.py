@@ -24,7 +24,7 @@ from ..core.groups import FOLDS, make_folds, too_few
 from ..core.items import Item
 from ..core.options import Floats, Ints, bag, indicator
 from ..core.statistics import Estimate, Unmeasured
-from ..core.wording import terms, words
+from ..core.wording import NUMBER_WORDS, terms, words
 from .findings import Result
 
 # %% ../../nbs/reference/shortcuts/answers.ipynb #5aecd999
@@ -33,8 +33,7 @@ def _soft_score(m: Floats, r: Ints) -> Floats:
     return np.where(r < 4, 1, soft)
 
 # %% ../../nbs/reference/shortcuts/answers.ipynb #3a52387f
-_NUMBERS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
-DIGITS = {"none": "0"} | {word: str(number) for number, word in enumerate(_NUMBERS)}
+DIGITS = {"none": "0"} | NUMBER_WORDS
 
 
 def answer_form(answer: str) -> str:

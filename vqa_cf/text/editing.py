@@ -15,7 +15,7 @@ import numpy as np
 
 from ..core.items import Item
 from ..core.wording import TAG, answer_key, is_fixed, option_key
-from ..data.writing import STALE_FIELDS
+from ..data.benchmarks import STALE_FIELDS
 
 # %% ../../nbs/reference/text/editing.ipynb #b3369d6c
 def tags_of(item: Item) -> dict[str, str]:

@@ -23,7 +23,7 @@ from ..core.groups import gathered
 from ..core.items import Dataset, Item
 from ..core.options import Floats, Ints, LazyRows
 from ..core.wording import TAG, is_fixed, untag
-from ..data.writing import STALE_FIELDS
+from ..data.benchmarks import STALE_FIELDS
 from ..encoders.text import Entailment, TextEncoder, embed
 from ..encoders.vision import ImageTextEncoder, View
 from ..runtime.cache import Vectors
