@@ -49,6 +49,7 @@ check-export: setup
 outputs: export
 	TQDM_DISABLE=1 HF_HUB_DISABLE_PROGRESS_BARS=1 TRANSFORMERS_VERBOSITY=error \
 	$(BIN)/nbdev-test --save --flags slow --n-workers 2
+	$(BIN)/python scripts/compact_outputs.py
 	$(BIN)/nbdev-clean
 
 # conda-forge's Quarto only runs in its activated environment.
