@@ -220,7 +220,9 @@ def test_our_examples_pass_our_checks():
             answer=0,
             objects=[{"label": label} for label in labels],
         )
-        result = DraftValidator([item], SpellingEncoder(), Checks(), [], "us").vet({0: example})[0]
+        result = DraftValidator([item], SpellingEncoder(), Checks(), [], "us").validate(
+            {0: example}
+        )[0]
         assert result.item, (example.question, result.objections)
 
 
@@ -242,7 +244,9 @@ def test_any_reply_is_refused_or_makes_a_sound_item(distractors, rewording, plac
     except ValueError as reason:
         assert "must" in str(reason)
         return
-    result = DraftValidator([item], SpellingEncoder(), Checks(None, 0.5), [], "m").vet({0: read})[0]
+    result = DraftValidator([item], SpellingEncoder(), Checks(None, 0.5), [], "m").validate(
+        {0: read}
+    )[0]
     if result.item is None:
         assert result.objections
     else:

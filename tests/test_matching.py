@@ -184,7 +184,7 @@ def test_no_two_written_options_mean_the_same(strategy, checks):
 def test_a_draft_with_synonyms_is_refused(distractors, checks, refused):
     item = Item(id=0, question="When?", choices=["In the winter", "x", "y"], answer=0)
     draft = Draft(distractors=distractors, rewording="In the cold months")
-    vetted = DraftValidator([item], Thesaurus(), checks, [], "m").vet({0: draft})[0]
+    vetted = DraftValidator([item], Thesaurus(), checks, [], "m").validate({0: draft})[0]
     assert any("mean the same." in told for _, told in vetted.objections) == refused
     assert not (refused and vetted.item)
 

@@ -420,7 +420,7 @@ def as_llm(llm: str | LLM) -> LLM:
 
 def connect(llm: LLM, device: str, run: dict[str, Any]) -> ChatClient:
     """Get ready to ask, and note the model in the record of a run; nothing is sent yet."""
-    if distributed.count() > 1:
+    if distributed.world_size() > 1:
         raise InputError("an LLM is asked from one process; start the command without a launcher")
     model: ChatModel
     if llm.url is None:

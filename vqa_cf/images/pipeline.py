@@ -133,13 +133,13 @@ def paint(paintings: Sequence[Painting], inpainter: Inpainter, folder: Path) -> 
                 done.save(partial, "PNG", compress_level=3)
         return len(batch)
 
-    distributed.agree("the pictures to paint", lambda: list(wanted))
-    own = list(wanted)[distributed.rank() :: distributed.count()]
-    whole = set(chain(*distributed.gather([name for name in own if _is_whole(folder / name)])))
+    distributed.require_same("the pictures to paint", lambda: list(wanted))
+    own = list(wanted)[distributed.rank() :: distributed.world_size()]
+    whole = set(chain(*distributed.all_gather([name for name in own if _is_whole(folder / name)])))
     # From all pictures, so that a job that resumes has the batches of one that never stopped.
     batches = [{n: p for n, p in batch.items() if n not in whole} for batch in _batches(wanted)]
     with tqdm(None, "Inpainting", len(wanted), initial=len(whole), delay=2) as bar:
-        for done in distributed.shared(write, list(filter(None, batches))):
+        for done in distributed.sharded_map(write, list(filter(None, batches))):
             bar.update(done)
     if lost := next((name for name in wanted if not (folder / name).is_file()), None):
         raise InputError(f"{folder / lost}: not found; every machine must see this same folder")

@@ -279,8 +279,8 @@ def train_spl(
 ) -> Generator:
     """Train one network to the end of its recipe."""
     settings = {**settings, "steps": recipe.steps, "seed": lessons.seed}
-    first, rank, count = steps_done(path, settings), distributed.rank(), distributed.count()
-    distributed.agree("the run", lambda: (settings, first))
+    first, rank, count = steps_done(path, settings), distributed.rank(), distributed.world_size()
+    distributed.require_same("the run", lambda: (settings, first))
     if first == recipe.steps:
         return load_generator(path)
     size = max(recipe.batch, count)
@@ -315,5 +315,5 @@ def train_spl(
             parts = {"generator": contest.generator} if last else contest.parts
             save_checkpoint(path, _KIND, config | {"step": step}, **parts)
             saved = time.monotonic()
-    distributed.gather(None)  # until the file is written
+    distributed.barrier()  # until the file is written
     return contest.generator.eval()

@@ -137,20 +137,20 @@ def cached_vectors(
             raise InputError(f"model {model}: its output is not finite")
         return vectors.astype("<f4")
 
-    distributed.agree(f"what they give the model {model}", lambda: (model, sorted(inputs)))
+    distributed.require_same(f"what they give the model {model}", lambda: (model, sorted(inputs)))
     with open_cache() as cache:
         entries = ((content, cache.get(f"{model}\0{content}")) for content in inputs)
         found = {content: np.frombuffer(data, "<f4") for content, data in entries if data}
-        lacking = distributed.gather([content for content in inputs if content not in found])
+        lacking = distributed.all_gather([content for content in inputs if content not in found])
         missing = list(dict.fromkeys(chain(*lacking)))
         parts = [missing[start : start + batch] for start in range(0, len(missing), batch)]
         # An explicit `disable=False` would override TQDM_DISABLE.
         quiet: dict[str, Any] = {} if label and not distributed.rank() else {"disable": True}
         with tqdm(total=len(missing), desc=label, delay=2, mininterval=1, **quiet) as bar:
-            for part, vectors in zip(parts, distributed.shared(computed, parts), strict=True):
+            for part, vectors in zip(parts, distributed.sharded_map(computed, parts), strict=True):
                 found |= zip(part, vectors, strict=True)
                 if not distributed.local_rank():
                     cache.update({f"{model}\0{c}": found[c].tobytes() for c in part})
                 bar.update(len(part))
-    distributed.gather(None)  # until the last batch is stored
+    distributed.barrier()  # until the last batch is stored
     return np.array([found[content] for content in contents], dtype=np.float32)

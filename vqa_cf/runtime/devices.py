@@ -23,7 +23,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.files import InputError, cache_folder, warn
-from .distributed import shared
 
 if TYPE_CHECKING:
     import torch
@@ -41,7 +40,7 @@ def pick_device(
             return "cuda"
         launched = "LOCAL_RANK" in os.environ  # processes cannot add up tensors on MPS
         return "mps" if torch.backends.mps.is_available() and not launched else "cpu"
-    if distributed.count() > 1 and device not in ("cpu", "cuda"):
+    if distributed.world_size() > 1 and device not in ("cpu", "cuda"):
         raise InputError(f"device {device!r}: under a launcher, give auto, cpu or cuda")
     try:
         with memory_advice():
@@ -122,9 +121,10 @@ def in_batches(
     size: int,
 ) -> list[_Value]:
     """Each input's result, from batches that fit and that the processes share out."""
-    room = AdaptiveBatchSize(size)
+    fitting = AdaptiveBatchSize(size)
     parts = [inputs[start : start + size] for start in range(0, len(inputs), size)]
-    return list(chain(*shared(lambda part: list(chain(*room.map(work, part))), parts)))
+    results = distributed.sharded_map(lambda part: list(chain(*fitting.map(work, part))), parts)
+    return list(chain(*results))
 
 # %% ../../nbs/reference/runtime/devices.ipynb #3c2db409
 def on_disk(arrays: Iterable[NDArray[np.float32]]) -> list[NDArray[np.float32]]:

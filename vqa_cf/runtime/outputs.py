@@ -53,7 +53,7 @@ def describe_run(
         "settings": dict(settings),
         "models": dict(models),
         "precision": precision_of(settings["device"]) if is_encoded else None,
-        "processes": distributed.count(),
+        "processes": distributed.world_size(),
     }
 
 
@@ -121,7 +121,7 @@ def staged(
                 path.unlink(missing_ok=True)
             for name in (*names, "run.json"):
                 os.replace(stage / name, folder / name)
-    distributed.gather(None)  # until the folder is complete
+    distributed.barrier()  # until the folder is complete
 
 # %% ../../nbs/reference/runtime/outputs.ipynb #bf1673d7
 def write_csv(table: pd.DataFrame, path: Path) -> None:

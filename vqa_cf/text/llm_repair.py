@@ -172,7 +172,7 @@ class DraftValidator:
         rewritten = with_options(item, choices, place, sources, scores, item.group)
         return rewritten.replace(source_id=item.id)
 
-    def vet(self, drafts: Mapping[int, Draft]) -> dict[int, ValidatedDraft]:
+    def validate(self, drafts: Mapping[int, Draft]) -> dict[int, ValidatedDraft]:
         """Check one draft for each of some items."""
         if not drafts:
             return {}
@@ -416,7 +416,7 @@ class Refiner:
             if answer.value:
                 drafts[n] = answer.value
                 case.drafts.append((answer.value, []))
-        vetted = self._vetter.vet(drafts)
+        vetted = self._vetter.validate(drafts)
         for n, result in vetted.items():
             self._cases[n].object_to_last(result.objections)
             self._cases[n].best = result.item or self._cases[n].best

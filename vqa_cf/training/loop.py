@@ -40,7 +40,7 @@ from .methods import Method
 # %% ../../nbs/reference/training/loop.ipynb #756ec27d
 def count_parts(rows: int, fewest: int) -> int:
     """How many parts a batch of this many rows is cut into."""
-    wanted = os.environ.get("VQA_CF_PARTS") or str(distributed.count())
+    wanted = os.environ.get("VQA_CF_PARTS") or str(distributed.world_size())
     if not wanted.isdecimal() or int(wanted) < 1:
         raise InputError(f"VQA_CF_PARTS is {wanted!r}; expected a whole number, 1 or more")
     return max(1, min(int(wanted), rows // fewest))
@@ -86,11 +86,11 @@ class Steps:
 
     def _own(self, rows: Sequence[int], rank: int, count: int) -> list[_Part]:
         parts = list(enumerate(_cut(rows, self._parts)))[rank::count]
-        with distributed.alone():
+        with distributed.single_process():
             return [_Part(number, own, self._read(own)) for number, own in parts]
 
     def _loaded(self, batches: Iterable[Sequence[int]]) -> Iterator[list[_Part]]:
-        own = partial(self._own, rank=distributed.rank(), count=distributed.count())
+        own = partial(self._own, rank=distributed.rank(), count=distributed.world_size())
         if not self._ahead:
             yield from map(own, batches)
             return
@@ -123,13 +123,13 @@ class Steps:
         for n, (rows, own) in enumerate(zip(batches, self._loaded(batches), strict=True), 1):
             before = [buffer.clone() for buffer in self._running]
             work = partial(self._backward, own, len(rows), (*seeds, n), before)
-            with distributed.alone():
+            with distributed.single_process():
                 losses, after = self._room.attempt(work, max((len(p.rows) for p in own), default=1))
             distributed.all_reduce_gradients(list(self._model.parameters()))
             distributed.all_reduce(after)
             for buffer, mean in zip(self._running, after, strict=True):
                 buffer.copy_(mean if buffer.is_floating_point() else mean.round())
-            losses = list(chain(*distributed.gather(losses)))
+            losses = list(chain(*distributed.all_gather(losses)))
             yield math.fsum(losses) if all(map(math.isfinite, losses)) else math.nan
 
 # %% ../../nbs/reference/training/loop.ipynb #ad63b226
@@ -272,8 +272,10 @@ def fit(
         if (history := resumable(checkpoint, identity or {})) and checkpoint:
             restore(checkpoint, learner=learner, optimizer=adam)
         parts = count_parts(count // batches, fewest)
-        distributed.agree("the run", lambda: (identity, history, schedule, seed, count, parts))
-        distributed.copy_from_first([*learner.parameters(), *learner.buffers()])
+        distributed.require_same(
+            "the run", lambda: (identity, history, schedule, seed, count, parts)
+        )
+        distributed.broadcast([*learner.parameters(), *learner.buffers()])
     steps = Steps(learner, train.batch, device, parts, fewest)
 
     def learn(done: int) -> float:
@@ -296,7 +298,9 @@ def fit(
             stage = learner.train().begin_epoch([epoch.val for epoch in history], schedule.epochs)
             with seeded(seed, done + 1):
                 loss = learn(done)
-            history.append(Epoch(done + 1, stage, loss, distributed.gather(validate(learner))[0]))
+            history.append(
+                Epoch(done + 1, stage, loss, distributed.all_gather(validate(learner))[0])
+            )
             if checkpoint and not distributed.rank():
                 config = {"identity": identity or {}, "history": list(map(asdict, history))}
                 save_checkpoint(checkpoint, "progress", config, learner=learner, optimizer=adam)
