@@ -14,8 +14,7 @@ from vqa_cf import Dataset, Item
 from vqa_cf.core.defaults import ALPHA, LAM
 from vqa_cf.encoders.text import MemoizedEncoder
 from vqa_cf.text.false_negatives import Checks, FalseNegativeFilter
-from vqa_cf.text.matching import MatchingFeatures
-from vqa_cf.text.matching_pools import BARRED, Trade
+from vqa_cf.text.matching_pools import BARRED, MatchingFeatures, PoolMatcher
 
 COUNT = 6000
 
@@ -24,7 +23,7 @@ def compare(items, text, work):
     guard, pool = FalseNegativeFilter(items, text, Checks()), np.arange(len(items))
     relevance = MatchingFeatures(items, Dataset(items), text, None, 0)
     start = time.process_time()
-    trade = Trade(relevance.within(pool), guard, pool, ALPHA, LAM)
+    trade = PoolMatcher(relevance.within(pool), guard, pool, ALPHA, LAM)
     ours = trade.propose(pool, pool, pool)
     seconds = time.process_time() - start
 

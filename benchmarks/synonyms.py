@@ -15,8 +15,8 @@ import vqa_cf
 from vqa_cf.core import defaults
 from vqa_cf.encoders.text import NliModel, SentenceEncoder, SpellingEncoder
 from vqa_cf.text.false_negatives import Checks
-from vqa_cf.text.matching_pools import Matching, match
-from vqa_cf.text.twin_sets import Sharing
+from vqa_cf.text.matching_pools import MatchingConfig, match
+from vqa_cf.text.twin_sets import OptionSetBuilder
 
 items = [item for item in vqa_cf.load(sys.argv[1]) if item.split == "test"][:500]
 text, model = SentenceEncoder(defaults.TEXT_MODEL), NliModel(defaults.ENTAILMENT_MODEL)
@@ -37,12 +37,12 @@ for name, encoder, checks in [
     ("--min-confidence 0", text, Checks()),
     ("--fast", SpellingEncoder(), Checks(None, defaults.MATCHING_CONFIDENCE)),
 ]:
-    settings = Matching(defaults.ALPHA, defaults.LAM, 0, None)
+    settings = MatchingConfig(defaults.ALPHA, defaults.LAM, 0, None)
     repairs = {
         "matching": match(vqa_cf.Dataset(items), encoder, None, settings, 0, checks)[0].items
     }
     if checks.entailment is None:  # with one, a set's options all contradict each other
-        sharing, rng = Sharing(items, encoder, checks), np.random.default_rng(0)
+        sharing, rng = OptionSetBuilder(items, encoder, checks), np.random.default_rng(0)
         repairs["groups"] = [i for own in sharing.find(rng) for i in sharing.rewrite(own, rng)]
     for strategy, kept in repairs.items():
         print(f"{strategy}, {name}: {has_synonyms(kept)} of {len(kept)} kept items", flush=True)

@@ -15,7 +15,7 @@ from vqa_cf.shortcuts import probes
 from vqa_cf.shortcuts.bias_analysis import kinship
 from vqa_cf.text import adversaries, matching_pools, repair
 from vqa_cf.text.false_negatives import Checks, FalseNegativeFilter
-from vqa_cf.text.matching_pools import BARRED, Matching, assign, match
+from vqa_cf.text.matching_pools import BARRED, MatchingConfig, assign, match
 
 
 @pytest.fixture
@@ -54,7 +54,9 @@ def test_the_sparse_assignment_is_nearly_the_best(sparse_solver, spare, distinct
 def test_a_large_pool_gets_guarded_distractors_that_are_used_evenly(sparse_solver):
     scenes, text = vqa_cf.generate_scenes(100), SpellingEncoder()
     scenes = vqa_cf.Dataset(item.replace(split=None) for item in scenes)
-    kept, dropped = match(scenes, text, None, Matching(0.4, 1, 0, 1000), checks=Checks(None, 0.5))
+    kept, dropped = match(
+        scenes, text, None, MatchingConfig(0.4, 1, 0, 1000), checks=Checks(None, 0.5)
+    )
     barred = FalseNegativeFilter(scenes.items, text, Checks(None, 0.5)).barred(
         np.arange(len(scenes))
     )

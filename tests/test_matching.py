@@ -12,11 +12,11 @@ from vqa_cf.encoders.text import SpellingEncoder
 from vqa_cf.reviewing.decisions import most_doubtful_first
 from vqa_cf.text.false_negatives import REPEATS, RESTATES, SYNONYMS, Checks, check_originals
 from vqa_cf.text.llm_repair import DraftValidator
-from vqa_cf.text.matching_pools import Matching, match
+from vqa_cf.text.matching_pools import MatchingConfig, match
 from vqa_cf.text.refinement import Draft
-from vqa_cf.text.twin_sets import Sharing
+from vqa_cf.text.twin_sets import OptionSetBuilder
 
-PAPER = Matching(alpha=0.4, lam=1, regions=4, pool_size=None)
+PAPER = MatchingConfig(alpha=0.4, lam=1, regions=4, pool_size=None)
 ANSWERS = [
     "Day time.",
     "daytime",
@@ -108,7 +108,7 @@ def test_regions_draw_distractors_to_what_is_in_the_picture(tmp_path, regions, l
     scenes = vqa_cf.generate_scenes(40, questions=6, choices=2, long_answers=0).save(tmp_path)
     # Questions without words leave the choice to the picture.
     shapes = [i.replace(question="", split=None) for i in scenes if i.question_type == "shape"]
-    settings = Matching(alpha=0.4, lam=1, regions=regions, pool_size=100)
+    settings = MatchingConfig(alpha=0.4, lam=1, regions=regions, pool_size=100)
     kept, _ = match(
         Dataset(shapes, scenes.images), SpellingEncoder(), SeesOnlyCrops(scenes), settings
     )
@@ -162,10 +162,10 @@ def test_no_two_written_options_mean_the_same(strategy, checks):
         ]
         if strategy == "matching":
             # With little λ, nothing else keeps like distractors apart.
-            settings = Matching(alpha=1, lam=0.01, regions=0, pool_size=80)
+            settings = MatchingConfig(alpha=1, lam=0.01, regions=0, pool_size=80)
             kept = match(Dataset(items), Thesaurus(), None, settings, seed, checks)[0].items
         else:
-            sharing = Sharing(items, Thesaurus(), checks)
+            sharing = OptionSetBuilder(items, Thesaurus(), checks)
             kept = [item for own in sharing.find(rng) for item in sharing.rewrite(own, rng)]
         assert len(kept) >= 40
         assert synonyms_in(kept, checks.entailment is not None) == []

@@ -14,7 +14,7 @@ from vqa_cf.core.wording import answer_key
 from vqa_cf.encoders.text import SpellingEncoder
 from vqa_cf.text.editing import balance_positions
 from vqa_cf.text.false_negatives import Checks
-from vqa_cf.text.matching_pools import Matching
+from vqa_cf.text.matching_pools import MatchingConfig
 from vqa_cf.text.repair import repair
 
 PLANTED = {"distractor_style": 0.5, "position": 0.4, "answer_prior": 0.3, "length": 0.2}
@@ -23,7 +23,7 @@ WORDS = ["Day time.", "daytime", "dog", "cat", "7", "rain", "snow", "sun", "fog"
 
 def run(data, strategy, checks=None, seed=0, text=None):
     checks, text = checks or Checks(None, 0.5), text or SpellingEncoder()
-    return repair(data, strategy, text, checks, Matching(0.4, 1, 0, None), seed=seed)
+    return repair(data, strategy, text, checks, MatchingConfig(0.4, 1, 0, None), seed=seed)
 
 
 class Synonyms:

@@ -14,7 +14,7 @@ from vqa_cf import Dataset, InputError, Item
 from vqa_cf.encoders.text import SpellingEncoder
 from vqa_cf.shortcuts.evidence import twin_sets
 from vqa_cf.text.false_negatives import Checks
-from vqa_cf.text.twin_sets import Looks, Twinning, make_twins
+from vqa_cf.text.twin_sets import TwinConfig, VisualDifficulty, make_twins
 
 WORDS = ["beach", "zoo", "kitchen", "street", "forest", "office"]
 SAME = ["Who is on the left?", "who's on the left in this photo"]
@@ -75,7 +75,7 @@ def test_no_blind_function_beats_chance_on_what_the_count_certifies(data):
 
 @given(items(), st.sampled_from([None, 2, 3]))
 def test_the_strategy_makes_only_twin_sets_and_keeps_each_meaning(data, choices):
-    sets = make_twins(data, SpellingEncoder(), Checks(None, 0.5), Twinning(choices=choices))
+    sets = make_twins(data, SpellingEncoder(), Checks(None, 0.5), TwinConfig(choices=choices))
     kept, old = [item for members in sets for item in members], {item.id: item for item in data}
     assert by_group(kept) == sets and sum(map(len, twin_sets(kept))) == len(kept)
     for members in sets:
@@ -139,7 +139,7 @@ def test_the_count_survives_review(broken, options, tmp_path):
     ]
     if not options:
         data = [i.replace(choices=None, answer=None, answers=[i.right_choice]) for i in data]
-    sets = make_twins(data, SpellingEncoder(), Checks(None, 0.5), Twinning())
+    sets = make_twins(data, SpellingEncoder(), Checks(None, 0.5), TwinConfig())
     Dataset(item for members in sets for item in members).write(path := tmp_path / "twins.jsonl")
     page = vqa_cf.review(path)
     for members in sets[1:]:
@@ -189,7 +189,7 @@ class Confusing:
 def looks(tmp_path):
     for item in places(60):
         (tmp_path / item.image).touch()
-    return Looks(Dataset(places(60), tmp_path), Confusing())
+    return VisualDifficulty(Dataset(places(60), tmp_path), Confusing())
 
 
 def scenes_of(members):
@@ -205,12 +205,12 @@ def test_hard_twins_borrow_what_the_model_confuses(looks):
         assert len(sets) > 15
         return 1 - np.mean(missed)
 
-    assert accuracy(Twinning(looks=looks)) <= 0.75 < 0.85 < accuracy(Twinning())
+    assert accuracy(TwinConfig(looks=looks)) <= 0.75 < 0.85 < accuracy(TwinConfig())
 
 
 def test_hard_pairs_of_yes_and_no_look_alike(looks):
     data = [i.replace(choices=["yes", "no"], answer=n % 2) for n, i in enumerate(looks.dataset)]
-    for how, alike in ((Twinning(looks=looks), True), (Twinning(), False)):
+    for how, alike in ((TwinConfig(looks=looks), True), (TwinConfig(), False)):
         sets = make_twins(data, SpellingEncoder(), Checks(None, 0.5), how)
         assert (len(sets), all(len(scenes_of(s)) == 1 for s in sets)) == (30, alike)
 
@@ -225,7 +225,7 @@ def test_nobody_is_only_offered_where_there_is_a_person():
 
     for other, count in (("Elephants", 0), ("A cook", 1)):
         data = [Item(id=a, question="Who?", choices=[a, "hm"], answer=0) for a in ("No one", other)]
-        assert len(make_twins(data, SpellingEncoder(), Checks(Model(), 0.9), Twinning())) == count
+        assert len(make_twins(data, SpellingEncoder(), Checks(Model(), 0.9), TwinConfig())) == count
 
 
 @pytest.mark.parametrize(

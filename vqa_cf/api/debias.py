@@ -38,14 +38,14 @@ from vqa_cf.shortcuts.blind_readers import (
     rotations,
 )
 from ..shortcuts.evidence import BlindReader, gather_evidence
-from ..text.editing import unusable
+from ..text.editing import Point, Repair, unusable
 from ..text.false_negatives import Checks
-from ..text.filtering import Point, held_out_scores
+from ..text.filtering import held_out_scores
 from ..text.llm_repair import Refinement, Refiner
-from ..text.matching_pools import Matching
+from ..text.matching_pools import MatchingConfig
 from ..text.refinement import prompts_of
-from ..text.repair import Extras, Repair, Unrepairable, judge, repair
-from ..text.twin_sets import Looks, Twinning
+from ..text.repair import Extras, Unrepairable, judge, repair
+from ..text.twin_sets import TwinConfig, VisualDifficulty
 
 # %% ../../nbs/reference/api/debias.ipynb #c132b6d5
 def _caution(checks: Checks) -> str:
@@ -80,7 +80,7 @@ def _first_drafts(
     dataset: Dataset,
     text: TextEncoder,
     checks: Checks,
-    matching: Matching,
+    matching: MatchingConfig,
     image_text: ImageTextEncoder | None,
     run: dict[str, Any],
 ) -> Callable[[Mapping[str, Item]], Refinement]:  # goes on, given the items that the repair kept
@@ -95,18 +95,18 @@ def _first_drafts(
 
 def _twinning(
     strategy: str, choices: int | None, hard: bool, dataset: Dataset, models: Models
-) -> Twinning:
+) -> TwinConfig:
     if strategy != "twins" and (hard or choices is not None):
         raise InputError("hard and choices are settings of the twins strategy; choose it too")
     if choices is not None and not 2 <= choices <= MAX_CHOICES:
         raise InputError(f"choices must be from 2 to {MAX_CHOICES}; got {choices}")
     if not hard:
-        return Twinning(choices=choices)
+        return TwinConfig(choices=choices)
     if models.image_text is None:
         raise InputError(
             "hard twins need the pictures and an image-text model; a fast run has no such model"
         )
-    return Twinning(choices=choices, looks=Looks(dataset, models.image_text))
+    return TwinConfig(choices=choices, looks=VisualDifficulty(dataset, models.image_text))
 
 
 def _audit_after(
@@ -210,7 +210,7 @@ def debias(
     if min_confidence is None:
         usual = defaults.HARD_CONFIDENCE if hard else defaults.MIN_CONFIDENCE
         min_confidence = defaults.MATCHING_CONFIDENCE if strategy == "matching" else usual
-    matching, checks = Matching(alpha, lam, regions, pool_size), Checks(None, min_confidence)
+    matching, checks = MatchingConfig(alpha, lam, regions, pool_size), Checks(None, min_confidence)
     dataset = prepare(data, out, (*repair_files(llm is not None), file_name(to or "native")), seed)
     guard = entailment_model if min_confidence else None
     models = choose_models(dataset, fast, text_model, image_model, max_photos, None, device, guard)
@@ -332,7 +332,7 @@ def dry_run(
         requests = [request for item in items for request in rotations(item)]
         requests += [open_request(item) for item in items if not item.choices]
     elif command == "debias":
-        matching = Matching(defaults.ALPHA, defaults.LAM, 0, None)
+        matching = MatchingConfig(defaults.ALPHA, defaults.LAM, 0, None)
         prompts, text = prompts_of(llm, seed), SpellingEncoder()
         refiner = Refiner(dataset, prompts, llm.model, text, Checks(), matching, None, seed)
         requests, tries = list(refiner.requests(llm.images, 1).values()), llm.tries

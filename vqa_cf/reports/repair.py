@@ -33,9 +33,9 @@ from .plots import LABELS, to_svg
 from ..runtime.distributed import rank
 from ..runtime.outputs import FORMAT_VERSION, staged, write_csv, write_dropped, write_json
 from ..shortcuts.findings import Result, Verdict
-from ..text.filtering import Point
+from ..text.editing import Point, Repair
 from ..text.llm_repair import Refinement
-from ..text.repair import Repair, doubtful_options, repair_verdict, types_kept
+from ..text.repair import doubtful_options, repair_verdict, types_kept
 
 # %% ../../nbs/reference/reports/repair.ipynb #da0c3976
 _STYLES = {  # a colour of the palette, a marker and its size

@@ -39,7 +39,7 @@ from ..shortcuts.blind_readers import guided_by
 from ..shortcuts.evidence import twin_sets
 from ..text.editing import unusable
 from ..text.false_negatives import Checks
-from ..text.twin_sets import Sharing, question_key
+from ..text.twin_sets import OptionSetBuilder, question_key
 
 # %% ../../nbs/reference/reviewing/apply.ipynb #ccc1d2f6
 def shared_sets(items: Iterable[Item]) -> list[list[Item]]:
@@ -61,7 +61,7 @@ def shared_sets(items: Iterable[Item]) -> list[list[Item]]:
     return found
 
 # %% ../../nbs/reference/reviewing/apply.ipynb #6b1b0ef0
-class _Regrouping(Sharing):
+class _Regrouping(OptionSetBuilder):
     """Also bars the pairs of answers that a reviewer found both right."""
 
     def __init__(

@@ -4,16 +4,18 @@
 
 # %% auto #0
 __all__ = ['tags_of', 'borrow_answer', 'unusable', 'repeats_an_option', 'unwritable', 'is_closed', 'without_fields', 'unreviewed',
-           'with_options', 'count_rewritten', 'recorded', 'in_order', 'balance_positions', 'is_fixed']
+           'with_options', 'count_rewritten', 'recorded', 'in_order', 'balance_positions', 'Point', 'Repair',
+           'is_fixed']
 
 # %% ../../nbs/reference/text/editing.ipynb #imports
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..core.items import Item
+from ..core.items import Dataset, Item
 from ..core.wording import TAG, answer_key, is_fixed, option_key
 from ..data.writing import STALE_FIELDS
 
@@ -163,3 +165,25 @@ def balance_positions(items: Sequence[Item], rng: np.random.Generator) -> list[I
                 surplus[items[index].answer] -= 1
                 balanced[index] = _move_answer(items[index], vacant.pop())
     return balanced
+
+# %% ../../nbs/reference/text/editing.ipynb #d8c51450
+@dataclass(frozen=True)
+class Point:
+    """The strongest guide's accuracy on some of the items, in percent."""
+
+    kept: int
+    accuracy: float
+    chance: float
+
+# %% ../../nbs/reference/text/editing.ipynb #dfb5e100
+@dataclass(frozen=True)
+class Repair:
+    """A repaired data set, and the way to it."""
+
+    dataset: Dataset
+    dropped: dict[str, str] = field(repr=False)  # reasons, by id
+    curves: dict[str, list[Point]] = field(repr=False)  # by strategy
+    rewritten: int  # items with new options
+    gave_up: bool  # whether the guides were still above chance at the end
+    remarks: tuple[str, ...] = ()
+    by_readers: bool = False  # whether what the readers answer was dropped

@@ -32,6 +32,7 @@ from ..shortcuts.auditing import BY_LLM
 from ..shortcuts.bias_analysis import count_overlap
 from .adversaries import Adversaries
 from vqa_cf.text.editing import (
+    Repair,
     balance_positions,
     count_rewritten,
     is_closed,
@@ -42,10 +43,8 @@ from vqa_cf.text.editing import (
 )
 from .false_negatives import Checks, FalseNegativeFilter, cosines_of, mean_the_same
 from .filtering import excess
-from .matching import MatchingFeatures
-from .matching_pools import Matching
+from .matching_pools import MatchingConfig, MatchingFeatures
 from .refinement import Draft, Prompts, best_candidates, read_draft, references_of
-from .repair import Repair
 
 # %% ../../nbs/reference/text/llm_repair.ipynb #12da0b58
 def _conform(text: str, right: str) -> str:
@@ -365,7 +364,7 @@ class Refiner:
         writer: str,  # the model's name, for `choice_sources`
         text: TextEncoder,
         checks: Checks,
-        matching: Matching,  # for the candidates, as is the next
+        matching: MatchingConfig,  # for the candidates, as is the next
         image_text: ImageTextEncoder | None,
         seed: int,
     ) -> None:

@@ -22,8 +22,8 @@ from ..core.wording import TAG, ngrams, words
 from ..encoders.llm import LLM, Request, Turn, is_refusal, quoted
 from .editing import borrow_answer, tags_of
 from .false_negatives import FalseNegativeFilter
-from .matching import MatchingFeatures, weights
-from .matching_pools import Matching, pools_of
+from .matching import matching_weights
+from .matching_pools import MatchingConfig, MatchingFeatures, pools_of
 
 # %% ../../nbs/21_llm_refinement.ipynb #4de33b94
 _TOP = 10
@@ -67,7 +67,7 @@ def best_candidates(
     items: Sequence[Item],  # as the guard and the relevance number them
     scores: MatchingFeatures,
     guard: FalseNegativeFilter,
-    settings: Matching,
+    settings: MatchingConfig,
     rng: np.random.Generator,
 ) -> list[list[str]]:
     """For each item, up to ten distinct answers of other items, the best first."""
@@ -75,7 +75,9 @@ def best_candidates(
     for pool in pools_of(items, _POOL, rng):
         own = scores.within(pool)
         pairs = own.everyone, own.everyone
-        w = weights(own.relevance(*pairs), own.similarity(*pairs), settings.alpha, settings.lam)
+        w = matching_weights(
+            own.relevance(*pairs), own.similarity(*pairs), settings.alpha, settings.lam
+        )
         for index, row, barred in zip(pool.tolist(), w, guard.barred(pool), strict=True):
             donors = pool[~barred][np.argsort(-row[~barred], kind="stable")]
             firsts = np.sort(np.unique(guard.keys[donors], return_index=True)[1])[:_TOP]
