@@ -45,12 +45,12 @@ splits = divide(dataset.items, choices=True)
 
 
 @cache
-def study_with(ads):
-    train, sights = splits.train, RegionFeatures(sources, dataset)
+def trainer_with(ads):
+    train, source = splits.train, RegionFeatures(sources, dataset)
     for name in filter(None, ads.split(",")):
         train = with_ads(train, vqa_cf.load(args.folder / name / "dataset.jsonl"))
-    sights.add_counterfactuals(train)
-    return ChoiceTrainer(replace(splits, train=train), sights, "small")
+    source.add_counterfactuals(train)
+    return ChoiceTrainer(replace(splits, train=train), source, "small")
 
 
 seen_in = {}  # the projection comes from the original training pictures, so all runs share it
@@ -77,16 +77,16 @@ def result(run, seed):
     ads = settings.pop("ads", "")
     texts = {name: settings.pop(name) for name in ("backbone", "without") if name in settings}
     numbers = {name: json.loads(value) for name, value in settings.items()}
-    recipe = make_choice_config(
+    config = make_choice_config(
         method, **texts, **numbers, seed=seed, items=len(splits.train), fast=args.fast
     )
-    key, log = [ads, asdict(recipe), args.on], args.folder / "runs.jsonl"
+    key, log = [ads, asdict(config), args.on], args.folder / "runs.jsonl"
     for row in map(json.loads, log.read_text().splitlines() if log.exists() else []):
         if row["key"] == key:
             return row
-    study = study_with(ads)
-    model, start = study.untrained(recipe), time.process_time()
-    row = {"key": key, "curve": [round(epoch.val, 1) for epoch in study.run(model, "cpu")]}
+    trainer = trainer_with(ads)
+    model, start = trainer.untrained(config), time.process_time()
+    row = {"key": key, "curve": [round(epoch.val, 1) for epoch in trainer.run(model, "cpu")]}
     seconds = time.process_time() - start
     for split in ("val", "test"):
         row[split] = {k: v for name in sets for k, v in measure(model, name, split).items()}

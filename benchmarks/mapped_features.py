@@ -58,27 +58,27 @@ def job_of(store, questions, backbone, preset):
     ]
     seen = Sources(stored=True), Dataset(items), store
     if backbone == "updn":
-        study = Trainer(divide(items), FeatureExtractor(*seen), preset)
-        recipe, lessons = make_config("plain", backbone, preset, epochs=1), study.train
+        trainer = Trainer(divide(items), FeatureExtractor(*seen), preset)
+        config, dataset = make_config("plain", backbone, preset, epochs=1), trainer.train
     else:
-        study = ChoiceTrainer(divide(items, True), RegionFeatures(*seen), preset)
-        recipe = make_choice_config("plain", backbone, preset, epochs=1)
-        lessons = ChoiceDataset(study.train, study.seen, None)
-    return SimpleNamespace(study=study, recipe=recipe, lessons=lessons)
+        trainer = ChoiceTrainer(divide(items, True), RegionFeatures(*seen), preset)
+        config = make_choice_config("plain", backbone, preset, epochs=1)
+        dataset = ChoiceDataset(trainer.train, trainer.seen, None)
+    return SimpleNamespace(trainer=trainer, config=config, dataset=dataset)
 
 
 def epoch(job, batch):
     """The CPU time of one epoch."""
-    learner = job.study.untrained(job.recipe).learner
-    lessons, start = SimpleNamespace(items=job.lessons.items, batch=batch), time.process_time()
-    list(fit(learner, lessons, lambda _: 0, job.recipe.schedule, device="cpu"))
+    learner = job.trainer.untrained(job.config).learner
+    dataset, start = SimpleNamespace(items=job.dataset.items, batch=batch), time.process_time()
+    list(fit(learner, dataset, lambda _: 0, job.config.schedule, device="cpu"))
     return time.process_time() - start
 
 
 def speed(store, backbone, preset, questions, repeats):
     job, made = job_of(store, questions, backbone, preset), {}
-    epoch(job, lambda rows: made.setdefault(tuple(rows), job.lessons.batch(rows)))
-    readers = (job.lessons.batch, lambda rows: made[tuple(rows)])
+    epoch(job, lambda rows: made.setdefault(tuple(rows), job.dataset.batch(rows)))
+    readers = (job.dataset.batch, lambda rows: made[tuple(rows)])
     mapped, held = np.median([[epoch(job, read) for read in readers] for _ in range(repeats)], 0)
     return Row(
         f"Training `{backbone}`, {preset} preset, from memory-mapped features",
@@ -98,7 +98,7 @@ def private_mebibytes(store):
     def batch(rows):
         memory = psutil.Process().memory_info()
         seen.append(memory.rss - getattr(memory, "shared", 0))
-        return job.lessons.batch(rows)
+        return job.dataset.batch(rows)
 
     epoch(job, batch)
     return max(seen) / 2**20

@@ -34,7 +34,7 @@ from vqa_cf.training.splits import divide, with_ads
 from vqa_cf.training.trainers import Trainer
 
 
-def recipe_of(run, seed, items):
+def config_of(run, seed, items):
     method, *settings = run.split()
     pairs = (setting.split("=") for setting in settings)
     return make_config(
@@ -47,7 +47,7 @@ class Runs:
         self.folder = folder
         scenes = data == "scenes"
         dataset = planted_priors(2000).save(folder) if scenes else vqa_cf.load(data)
-        self.senses = FeatureExtractor(
+        self.extractor = FeatureExtractor(
             Sources(image_model=None if scenes else IMAGE_MODEL), dataset
         )
         self.splits = divide(dataset.items)
@@ -60,24 +60,24 @@ class Runs:
             )
             print(painted, file=sys.stderr)
             self.splits = replace(self.splits, train=with_ads(self.splits.train, painted.dataset))
-            self.senses.add_counterfactuals(self.splits.train)
-        self.study = Trainer(self.splits, self.senses, "small")
+            self.extractor.add_counterfactuals(self.splits.train)
+        self.trainer = Trainer(self.splits, self.extractor, "small")
         self.stage_one = cache(self.stage_one)
 
     def stage_one(self, backbone, loss, epochs, seed):
         """A run whose stage two never starts, with a checkpoint from each epoch."""
         run = f"two-stage backbone={backbone} loss={loss} epochs={epochs}"
-        recipe = recipe_of(run, seed, len(self.splits.train))
-        model = self.study.untrained(replace(recipe, start=epochs + 1))
+        config = config_of(run, seed, len(self.splits.train))
+        model = self.trainer.untrained(replace(config, start=epochs + 1))
         folder, history = self.folder / f"{backbone}-{loss}-{epochs}-{seed}", []
-        for epoch in self.study.run(model, checkpoint=folder / "last"):
+        for epoch in self.trainer.run(model, checkpoint=folder / "last"):
             shutil.copy(folder / "last", folder / str(epoch.number))
             history.append(epoch)
         return model, history, folder
 
-    def train(self, recipe):
-        model = self.study.untrained(recipe)
-        if recipe.method not in (
+    def train(self, config):
+        model = self.trainer.untrained(config)
+        if config.method not in (
             "plain",
             "minus-prior",
             "inverted-prior",
@@ -85,9 +85,9 @@ class Runs:
             "ssl",
             "look-alikes",
         ):
-            return model, list(self.study.run(model))
+            return model, list(self.trainer.run(model))
         plain, history, folder = self.stage_one(
-            recipe.backbone, recipe.loss, recipe.epochs, recipe.seed
+            config.backbone, config.loss, config.epochs, config.seed
         )
         curve, method = [epoch.val for epoch in history], model.learner.method
         shared = sum(method.begin_epoch(curve[:n], len(curve)) == 1 for n in range(len(curve)))
@@ -95,24 +95,24 @@ class Runs:
             model.learner.model.load_state_dict(plain.learner.model.state_dict())
             return model, history
         fork = shutil.copy(folder / str(shared), folder / "fork") if shared else None
-        if fork and recipe.method == "look-alikes":  # its state has the prior too
+        if fork and config.method == "look-alikes":  # its state has the prior too
             with safe_open(fork, "pt") as file:
                 metadata = file.metadata()
             save_file(load_file(fork) | {"learner.method.prior": method.prior}, fork, metadata)
-        return model, list(self.study.run(model, checkpoint=fork))
+        return model, list(self.trainer.run(model, checkpoint=fork))
 
     @cached_property
     def test(self):
-        study = self.study
-        return self.senses.examples(self.splits.test, study.vocabulary, study.sizes.region)
+        trainer = self.trainer
+        return self.extractor.examples(self.splits.test, trainer.vocabulary, trainer.sizes.region)
 
     def result(self, run, seed, test):
         began = time.process_time()
-        model, history = self.train(recipe_of(run, seed, len(self.splits.train)))
+        model, history = self.train(config_of(run, seed, len(self.splits.train)))
         row = {"run": run, "seed": seed, "seconds": time.process_time() - began}
         row["start"] = next((epoch.number for epoch in history if epoch.stage == 2), None)
         row["curve"] = [round(epoch.val, 1) for epoch in history]
-        for name, examples in {"val": self.study.val, "test": test and self.test}.items():
+        for name, examples in {"val": self.trainer.val, "test": test and self.test}.items():
             if examples:
                 score = summarise(graded(examples.items, model.learner.answer(examples)))
                 row[name] = asdict(replace(score, by_question_type={}))

@@ -14,19 +14,19 @@ from vqa_cf.training.splits import divide
 from vqa_cf.training.trainers import Trainer
 
 
-def accuracy(study, parts, seed):
+def accuracy(trainer, parts, seed):
     os.environ["VQA_CF_PARTS"] = str(parts)
-    recipe = make_config("two-stage", epochs=8, start=5, seed=seed, items=len(study.train))
-    assert recipe.batch_size > 2 * 16, "so small a batch would stay whole"
-    return list(study.run(study.untrained(recipe), "cpu"))[-1].val
+    config = make_config("two-stage", epochs=8, start=5, seed=seed, items=len(trainer.train))
+    assert config.batch_size > 2 * 16, "so small a batch would stay whole"
+    return list(trainer.run(trainer.untrained(config), "cpu"))[-1].val
 
 
 def rows():
     torch.set_num_threads(1)
     with TemporaryDirectory() as folder:
         scenes = planted_priors(1200).save(folder)
-        study = Trainer(divide(scenes.items), FeatureExtractor(Sources(), scenes), "small")
-    one, two = np.array([[accuracy(study, parts, seed) for seed in range(3)] for parts in (1, 2)])
+        trainer = Trainer(divide(scenes.items), FeatureExtractor(Sources(), scenes), "small")
+    one, two = np.array([[accuracy(trainer, parts, seed) for seed in range(3)] for parts in (1, 2)])
     yield Row(
         "Val accuracy of two-stage training on generated scenes, with each batch in two parts",
         "whole batches; the mean of seeds 0 to 2",

@@ -17,23 +17,23 @@ SHAPES = {  # regions a picture, the model, and steps to time
 
 def batch_of(size, regions, sizes):
     lengths = (3 + torch.poisson(torch.full((size,), 3.2))).clamp(max=14).long()  # as in VQA
-    heard = (torch.arange(lengths.max()) < lengths[:, None]).float()
+    attention_mask = (torch.arange(lengths.max()) < lengths[:, None]).float()
     return Batch(
         regions=torch.randn(size, regions, sizes.region),
-        present=torch.ones(size, regions, dtype=torch.bool),
-        words=torch.randint(max(sizes.words, 1), heard.shape),
-        vectors=torch.randn(*heard.shape, sizes.token) / sizes.token**0.5,
-        heard=heard,
+        region_mask=torch.ones(size, regions, dtype=torch.bool),
+        words=torch.randint(max(sizes.words, 1), attention_mask.shape),
+        vectors=torch.randn(*attention_mask.shape, sizes.token) / sizes.token**0.5,
+        attention_mask=attention_mask,
         lengths=lengths,
-        photos=torch.arange(size),
+        image_ids=torch.arange(size),
         texts=torch.arange(size),
-        kinds=torch.zeros(size, dtype=torch.long),
+        question_types=torch.zeros(size, dtype=torch.long),
         targets=torch.eye(size, sizes.answers),
     )
 
 
-def stepper(recipe, sizes, batch):
-    learner = build(recipe, sizes, torch.zeros(1, sizes.answers), ["(other)"])
+def stepper(config, sizes, batch):
+    learner = build(config, sizes, torch.zeros(1, sizes.answers), ["(other)"])
     adam = torch.optim.Adam(learner.parameters(), fused=True)
 
     def step():
@@ -50,9 +50,9 @@ def rows():
     torch.manual_seed(0)
     for preset, (regions, sizes, steps) in SHAPES.items():
         for backbone in ("updn", "san"):
-            recipes = [make_config(method, backbone, preset) for method in ("plain", "two-stage")]
-            batch = batch_of(recipes[0].batch_size, regions, sizes)
-            pair = [stepper(recipe, sizes, batch) for recipe in recipes]
+            configs = [make_config(method, backbone, preset) for method in ("plain", "two-stage")]
+            batch = batch_of(configs[0].batch_size, regions, sizes)
+            pair = [stepper(config, sizes, batch) for config in configs]
             # In turn, so that both meet the same load; the first step also sets up the optimiser.
             times = [[step() for step in pair] for _ in range(1 + steps)][1:]
             plain, staged = 1000 * np.median(times, axis=0)

@@ -134,18 +134,18 @@ def test_a_multiple_choice_step_and_its_scores(on_both, tmp_path, backbone, vill
     scenes = vqa_cf.generate_scenes(12).save(tmp_path / "scenes")
     splits = divide(scenes.items, True)
     train = [item.replace(image_minus=f"images/{scenes[-1].image}") for item in splits.train]
-    (sights := RegionFeatures(Sources(), scenes)).add_counterfactuals(train)
-    study = ChoiceTrainer(replace(splits, train=train), sights, "small")
-    recipe = make_choice_config("ict", backbone, villa=villa)
-    learner = study.untrained(recipe).learner
-    lesson = ChoiceDataset(train, study.seen, recipe.parts).batch(range(8))
+    (source := RegionFeatures(Sources(), scenes)).add_counterfactuals(train)
+    trainer = ChoiceTrainer(replace(splits, train=train), source, "small")
+    config = make_choice_config("ict", backbone, villa=villa)
+    learner = trainer.untrained(config).learner
+    lesson = ChoiceDataset(train, trainer.seen, config.parts).batch(range(8))
     assert len(lesson.image_triples.pairs) == 8
     check_gradients(on_both, learner, lesson)
 
     def results(device):
         own = deepcopy(learner).to(device)
-        (why,) = explain(own, train[:1], [train[0].right_choice], study.seen)
-        return np.concatenate([*own.score(train[:4], study.seen), why.attention, why.grad_cam])
+        (why,) = explain(own, train[:1], [train[0].right_choice], trainer.seen)
+        return np.concatenate([*own.score(train[:4], trainer.seen), why.attention, why.grad_cam])
 
     np.testing.assert_allclose(*on_both(results), atol=1e-3)
 

@@ -95,8 +95,11 @@ def test_a_trained_model_knows_its_encoders_in_any_precision(models, scenes, mon
     image, text = (find_model(models[name]).fingerprint for name in ("siglip", "bert"))
     for precision in ("float32", "bfloat16"):
         monkeypatch.setenv("VQA_CF_PRECISION", precision)
-        senses = FeatureExtractor(Sources(False, models["siglip"], models["bert"]), scenes)
-        assert senses.models == {"image": f"{image}:160px:4x4", "text": text}  # as 0.1 wrote them
+        extractor = FeatureExtractor(Sources(False, models["siglip"], models["bert"]), scenes)
+        assert extractor.models == {
+            "image": f"{image}:160px:4x4",
+            "text": text,
+        }  # as 0.1 wrote them
 
 
 def test_a_model_of_the_wrong_kind_is_named(models):

@@ -74,11 +74,11 @@ def test_test_labels_choose_nothing(planted, model, tmp_path, answers):
 def test_an_interrupted_run_resumes_to_the_same_bytes(planted, tmp_path, monkeypatch):
     options, validate, calls = {"fast": True, "epochs": 4, "start": 2}, Trainer.validate, []
 
-    def stopping(study, learner):
+    def stopping(trainer, learner):
         calls.append(1)
         if len(calls) == 3:
             raise KeyboardInterrupt
-        return validate(study, learner)
+        return validate(trainer, learner)
 
     vqa_cf.train(planted, tmp_path / "whole", **options)
     monkeypatch.setattr(Trainer, "validate", stopping)
@@ -109,9 +109,9 @@ def test_stage_one_is_plain_training_and_seeds_differ(planted):
 
 def test_an_answer_does_not_depend_on_the_batch(planted, model):
     trained = load_trained(model / "model.safetensors")
-    senses = FeatureExtractor(trained.sources, planted)
-    together = trained.answer(planted.items, senses)
-    assert [trained.answer([item], senses)[0] for item in planted.items[:8]] == together[:8]
+    extractor = FeatureExtractor(trained.sources, planted)
+    together = trained.answer(planted.items, extractor)
+    assert [trained.answer([item], extractor)[0] for item in planted.items[:8]] == together[:8]
 
 
 def test_a_diverging_run_stops(cli, planted, tmp_path):

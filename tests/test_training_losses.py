@@ -47,7 +47,7 @@ def test_two_stage_is_equations_2_to_8(backbone, loss, monkeypatch):
 
     joints = []
     for i in range(8):
-        assert batch.photos[other_image[i]] != batch.photos[i]
+        assert batch.image_ids[other_image[i]] != batch.image_ids[i]
         assert batch.texts[other_question[i]] != batch.texts[i]
         image, question = model.encode_image(one(batch, i)), model.encode_question(one(batch, i))
         joints += [
@@ -74,7 +74,7 @@ def test_rubi_and_lmh_are_their_equations():
     rubi, lmh = RUBi(LOSSES["ce"], 8, 5), LMH(torch.rand(2, 5), SIZES.joint)
     masked = mixed = 0
     for item in (one(batch, i) for i in range(8)):
-        x, y, b = model(item)[0], item.targets[0], lmh.prior[item.kinds[0]]
+        x, y, b = model(item)[0], item.targets[0], lmh.prior[item.question_types[0]]
         m = rubi.branch(model.encode_question(item)[0][0])
         masked += base_loss("ce", x * m.sigmoid(), y) + base_loss("ce", rubi.head(m), y)
         g = (1 + lmh.power(model.join(item)[0]).exp()).log()
@@ -107,7 +107,7 @@ def test_a_shuffle_keeps_every_row_that_can_have_another_key(keys):
 
 def test_one_photo_and_one_wording_leave_nothing_to_shuffle():
     batch, model = random_batch(), UpDn(SIZES)
-    batch = batch._replace(photos=batch.photos * 0, texts=batch.texts * 0)
+    batch = batch._replace(image_ids=batch.image_ids * 0, texts=batch.texts * 0)
     plain = LOSSES["bce"](copy.deepcopy(model)(batch), batch.targets)
     torch.testing.assert_close(TwoStage(ratios=(1, 1, 0, 0))(model, batch), plain)
 
@@ -122,3 +122,9 @@ def test_huge_logits_and_an_empty_target_stay_finite(method):
     (loss := learner(batch)).backward()
     assert loss.isfinite()
     assert all(p.grad.isfinite().all() for p in learner.parameters() if p.grad is not None)
+
+
+def test_a_users_model_can_read_a_batch_by_its_older_names():
+    batch = random_batch().to("cpu")
+    assert batch.heard is batch.attention_mask and batch.present is batch.region_mask
+    assert batch.photos is batch.image_ids and batch.kinds is batch.question_types

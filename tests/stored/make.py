@@ -51,10 +51,10 @@ def train(out, data=None):
 def train_until_the_last_epoch(out, train=train, kind=Trainer, last=EPOCHS):
     validate, epochs = kind.validate, iter(range(1, last + 1))
 
-    def interrupted(study, learner):
+    def interrupted(trainer, learner):
         if next(epochs) == last:
             raise KeyboardInterrupt
-        return validate(study, learner)
+        return validate(trainer, learner)
 
     with patch.object(kind, "validate", interrupted), suppress(KeyboardInterrupt):
         train(out)

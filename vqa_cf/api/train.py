@@ -172,22 +172,22 @@ def train(
         "items": len(splits.train),
     }
     shared |= {"preset": preset, "without": without, "delta": delta, "tau": tau}
-    recipe: TrainingConfig | ChoiceConfig
+    config: TrainingConfig | ChoiceConfig
     if choices:
-        recipe = make_choice_config(
-            method, name or FORMS[0], rate=rate, villa=villa, fast=fast, **shared
+        config = make_choice_config(
+            method, name or FORMS[0], lr=rate, villa=villa, fast=fast, **shared
         )
         refuse_unused(method, loss=loss, ratios=ratios, start=start)
     else:
-        recipe = make_config(
+        config = make_config(
             method, name or "updn", loss=loss, ratios=ratios, start=start, **shared
         )
         refuse_unused(method, rate=rate, villa=villa or None)
-    sources = sources_for(recipe, bool(features), fast, image_model, text_model)
-    album: Any = (RegionFeatures if choices else FeatureExtractor)(
+    sources = sources_for(config, bool(features), fast, image_model, text_model)
+    source: Any = (RegionFeatures if choices else FeatureExtractor)(
         sources, dataset, open_all(features), device
     )
-    notes, identity = list(splits.notes), asdict(recipe) | {"data": splits.digest}
+    notes, identity = list(splits.notes), asdict(config) | {"data": splits.digest}
     if (
         name is None
         and method in defaults.CHOICE_METHODS
@@ -198,44 +198,46 @@ def train(
             f"The model is trained on the {task}; `backbone={other!r}` takes the set's other "
             "labels."
         )
-    if recipe.parts is None:
+    if config.parts is None:
         refuse_unused(method, ads=derived or None)
     else:
-        album.add_counterfactuals(splits.train, recipe.parts)
-        notes.append(ads_note(splits.train, recipe.parts))
+        source.add_counterfactuals(splits.train, config.parts)
+        notes.append(ads_note(splits.train, config.parts))
         made = repr([synthetic(item) for item in splits.train])
         identity["counterfactuals"] = hashlib.sha256(made.encode()).hexdigest()
     if method != "question-only":
-        album.require_pictures(splits.train)
-        notes += picture_notes({n: getattr(splits, n) for n in ("train", "val", "test")}, album)
+        source.require_pictures(splits.train)
+        notes += picture_notes({n: getattr(splits, n) for n in ("train", "val", "test")}, source)
     for note in notes:
         warn(note)
 
-    models = dict(album.models)
+    models = dict(source.models)
     if choices and sources.text_model:
         models["text"] = find_model(sources.text_model).fingerprint
-    settings: dict[str, Any] = asdict(recipe) | {"fast": fast, "device": device}
+    settings: dict[str, Any] = asdict(config) | {"fast": fast, "device": device}
     run = describe_run("train", dataset, settings.pop("seed"), settings, models)
     run["inputs"] += hashed(path for other in derived for path in other.sources)
     identity |= {} if legacy else {"legacy": False}
-    identity |= {"models": models, "pictures": album.digest([*splits.train, *splits.val])}
+    identity |= {"models": models, "pictures": source.digest([*splits.train, *splits.val])}
     if done := resumable(progress, identity):
         _log.info("Resuming after epoch %d", len(done))
-    study: Any = (
-        ChoiceTrainer(splits, album, preset, own) if choices else Trainer(splits, album, preset)
+    trainer: Any = (
+        ChoiceTrainer(splits, source, preset, own) if choices else Trainer(splits, source, preset)
     )
-    model = replace(study.untrained(recipe), data=drawn.digest)
-    history = _logged(study.run(model, device, progress, identity), recipe.epochs)
+    model = replace(trainer.untrained(config), data=drawn.digest)
+    history = _logged(trainer.run(model, device, progress, identity), config.epochs)
 
     test = [i for i in splits.test if (i.right_choice is not None if choices else i.answers)]
-    exam = EvaluationSet(dataset, {"val": splits.val} | ({"test": test} if test else {}))
+    held_out = EvaluationSet(dataset, {"val": splits.val} | ({"test": test} if test else {}))
     if not test:
         notes.append("The set has no labelled test items; `evaluate` answers any questions.")
     report: ModelReport
     if choices:
-        report = assess_choices(ScorerPredictor(model, model.look(exam.items, album)), exam, run)
+        report = assess_choices(
+            ScorerPredictor(model, model.look(held_out.items, source)), held_out, run
+        )
     else:
-        report = assess_answers(partial(model.say, album), exam, run)
+        report = assess_answers(partial(model.say, source), held_out, run)
     report = replace(report, notes=tuple(notes), history=history)
     if progress:
         with staged(progress.parent, files, dataset, run) as stage:

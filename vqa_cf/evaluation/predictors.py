@@ -250,7 +250,7 @@ def _trained(
         trained.sources, data, open_all(features), device
     )
     models = album.models | {"trained": file_hash(file)}
-    return Candidate(album, asdict(trained.recipe), models, trained)
+    return Candidate(album, asdict(trained.config), models, trained)
 
 
 def open_model(

@@ -9,6 +9,7 @@ __all__ = ['Encoding', 'Batch', 'VQAModel', 'random_batch', 'BackboneConfig', 'B
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import NamedTuple
 
 import torch
@@ -20,15 +21,21 @@ class Batch(NamedTuple):
     """Open-ended questions as tensors."""
 
     regions: Tensor  # (B, K, region width)
-    present: Tensor  # (B, K): False for padding, and for a hidden region
+    region_mask: Tensor  # (B, K): False for padding, and for a hidden region
     words: Tensor  # (B, T): numbers in the vocabulary; 0 if unknown
     vectors: Tensor  # (B, T, token width): pretrained; the width is 0 without a text model
-    heard: Tensor  # (B, T): 1.0, or 0.0 for padding and for a hidden word
+    attention_mask: Tensor  # (B, T): 1.0, or 0.0 for padding and for a hidden word
     lengths: Tensor  # (B,): tokens before the padding
-    photos: Tensor  # (B,): equal where the picture is the same
+    image_ids: Tensor  # (B,): equal where the picture is the same
     texts: Tensor  # (B,): equal where the wording is the same
-    kinds: Tensor  # (B,): the question's type
+    question_types: Tensor  # (B,): the question's type
     targets: Tensor  # (B, A): soft scores, all 0 if the answer is unknown
+
+    # Older names, which users' models may read.
+    heard = property(attrgetter("attention_mask"))  # type: ignore[misc]
+    present = property(attrgetter("region_mask"))  # type: ignore[misc]
+    photos = property(attrgetter("image_ids"))  # type: ignore[misc]
+    kinds = property(attrgetter("question_types"))  # type: ignore[misc]
 
     def to(self, device: str | torch.device) -> "Batch":
         """The same batch on another device."""
@@ -71,14 +78,14 @@ def random_batch(size: int = 8, width: int = 6, words: int = 9, answers: int = 5
     lengths = 1 + rows % 3
     return Batch(
         regions=torch.randn(size, 4, width),
-        present=torch.arange(4) < 4 - rows[:, None] % 2,
+        region_mask=torch.arange(4) < 4 - rows[:, None] % 2,
         words=torch.randint(words, (size, 3)),
         vectors=torch.randn(size, 3, width),
-        heard=(torch.arange(3) < lengths[:, None]).float(),
+        attention_mask=(torch.arange(3) < lengths[:, None]).float(),
         lengths=lengths,
-        photos=rows // 2,
+        image_ids=rows // 2,
         texts=rows % 3,
-        kinds=rows % 2,
+        question_types=rows % 2,
         targets=torch.eye(answers)[torch.randint(answers, (size,))],
     )
 
@@ -117,9 +124,9 @@ class _Alignment(nn.Module):
         self.register_buffer("answers", torch.zeros(sizes.answers, sizes.region))
 
     def ask(self, states: Tensor, q: Tensor, batch: Batch) -> Encoding:
-        vectors = batch.vectors * batch.heard[..., None]
+        vectors = batch.vectors * batch.attention_mask[..., None]
         picks = self.pick(torch.cat([states, vectors * vectors.shape[-1] ** 0.5], -1))
-        picks = picks.masked_fill(batch.heard[..., None] == 0, -1e4).softmax(1)
+        picks = picks.masked_fill(batch.attention_mask[..., None] == 0, -1e4).softmax(1)
         return picks.mT @ vectors, 0.5 + self.gates(q)  # p (B, probes, width), and their gates
 
 
@@ -162,13 +169,13 @@ class Backbone(VQAModel):
 
     def encode_image(self, batch: Batch) -> Encoding:
         regions = batch.regions if self.places is None else batch.regions + self.places
-        return regions, batch.present, *self.keys(regions)
+        return regions, batch.region_mask, *self.keys(regions)
 
     def encode_question(self, batch: Batch) -> Encoding:
         tokens = [batch.vectors * (self.sizes.token**0.5 if self.alignment else 1)]
         if self.embed:
             tokens.append(self.embed(batch.words))
-        x = self.drop(torch.cat(tokens, -1)) * batch.heard[..., None]
+        x = self.drop(torch.cat(tokens, -1)) * batch.attention_mask[..., None]
         with torch.autocast(x.device.type, enabled=False):  # cuDNN would take float16
             states, (q,) = self.gru(pack_padded_sequence(x, batch.lengths.cpu(), True, False))
         if not self.alignment:
@@ -177,16 +184,16 @@ class Backbone(VQAModel):
         return q, *self.queries(q), *self.alignment.ask(states, q, batch)
 
     def fuse(self, image: Encoding, question: Encoding) -> Tensor:
-        regions, present, keys = image[0], image[1], image[2:]
-        bias = torch.where(present, 0.0, -1e4)
+        regions, region_mask, keys = image[0], image[1], image[2:]
+        bias = torch.where(region_mask, 0.0, -1e4)
         if not self.alignment:
             return self.attend(regions, keys, question[1:], bias)[0]
         probes, gates = question[-2:]
-        z = probes @ regions.mT * present[:, None]  # (B, probes, K)
+        z = probes @ regions.mT * region_mask[:, None]  # (B, probes, K)
         bias = bias + (gates[:, 2:, None] * z).mean(1)
         fused, seen = self.attend(regions, keys, question[1:-2], bias)
         fused = fused + question[0] * self.alignment.evidence(torch.cat([z[..., 0], z.amax(-1)], 1))
-        whole = regions[:, 0] * present[:, :1]
+        whole = regions[:, 0] * region_mask[:, :1]
         return torch.cat([fused, gates[:, :1] * seen + gates[:, 1:2] * whole], 1)
 
     def classify(self, joint: Tensor) -> Tensor:

@@ -40,11 +40,13 @@ class LookAlikes(TwoStage):
             return super().forward(model, batch)
         image, question = model.encode_image(batch), model.encode_question(batch)
         looks = functional.normalize(batch.regions[:, 0], dim=-1)
-        order, valid = shuffle(batch.photos, (1 - looks @ looks.T) / 2)
+        order, valid = shuffle(batch.image_ids, (1 - looks @ looks.T) / 2)
         owner, (best, k) = order[valid], batch.targets.max(1)
         joints = [model.fuse(image, question), model.fuse(image, rows_of(question, order))[valid]]
         factual, other = torch.split(model.classify(torch.cat(joints)), [len(order), len(owner)])
-        other = other.masked_fill(self.prior[batch.kinds[owner]] == 0, torch.finfo(other.dtype).min)
+        other = other.masked_fill(
+            self.prior[batch.question_types[owner]] == 0, torch.finfo(other.dtype).min
+        )
         p = other.softmax(1).gather(1, k[owner, None])[:, 0] * (best[owner] > 0)
         return self.loss(factual, batch.targets) + self.lam * p.sum() / max(len(owner), 1)
 
@@ -77,23 +79,25 @@ class LMH(Method):
         self.power, self.smoothing = nn.Linear(width, 1), nn.Parameter(torch.tensor(-1.0))
         self.entropy = entropy
 
-    def mixed_loss(self, logits: Tensor, joint: Tensor, kinds: Tensor, targets: Tensor) -> Tensor:
+    def mixed_loss(
+        self, logits: Tensor, joint: Tensor, question_types: Tensor, targets: Tensor
+    ) -> Tensor:
         """The loss of logits that are already computed."""
-        b, e = self.prior[kinds], self.smoothing.sigmoid()
+        b, e = self.prior[question_types], self.smoothing.sigmoid()
         t = functional.softplus(self.power(joint)) * ((b + e) / (1 - b + e)).log()
         h = functional.softplus(t) - t * t.sigmoid()
         return self.loss(logits + t, targets) + self.entropy * h.mean()
 
     def forward(self, model: VQAModel, batch: Batch) -> Tensor:
         joint = model.join(batch)
-        return self.mixed_loss(model.classify(joint), joint, batch.kinds, batch.targets)
+        return self.mixed_loss(model.classify(joint), joint, batch.question_types, batch.targets)
 
 # %% ../../nbs/52_debiasing_baselines.ipynb #d860677d
-def critical_regions(contribution: Tensor, present: Tensor) -> Tensor:  # (B, K), bool
+def critical_regions(contribution: Tensor, region_mask: Tensor) -> Tensor:  # (B, K), bool
     """The regions that matter most."""
-    ranked, order = contribution.masked_fill(~present, -torch.inf).sort(1, descending=True)
+    ranked, order = contribution.masked_fill(~region_mask, -torch.inf).sort(1, descending=True)
     mass = ranked.clamp(min=0).cumsum(1)
-    count = torch.minimum(1 + (mass < 0.65 * mass[:, -1:]).sum(1), present.sum(1) - 1)
+    count = torch.minimum(1 + (mass < 0.65 * mass[:, -1:]).sum(1), region_mask.sum(1) - 1)
     return order.argsort(1) < count[:, None]
 
 
@@ -120,22 +124,27 @@ class CSS(LMH):
         self.contrast = contrast
 
     def _edits(self, batch: Batch, support: Tensor, visual: bool) -> tuple[Batch, Batch]:
-        part = batch.regions if visual else batch.heard
+        part = batch.regions if visual else batch.attention_mask
         contribution = (torch.autograd.grad(support, part, retain_graph=True)[0] * part).detach()
-        batch = batch._replace(regions=batch.regions.detach(), heard=batch.heard.detach())
+        batch = batch._replace(
+            regions=batch.regions.detach(), attention_mask=batch.attention_mask.detach()
+        )
         if visual:
-            critical = critical_regions(contribution.sum(-1), batch.present)
-            return batch._replace(present=critical), batch._replace(
-                present=batch.present & ~critical
+            critical = critical_regions(contribution.sum(-1), batch.region_mask)
+            return batch._replace(region_mask=critical), batch._replace(
+                region_mask=batch.region_mask & ~critical
             )
-        opening = torch.arange(part.shape[1], device=part.device) < self.openings[batch.kinds, None]
-        critical = critical_word(contribution, (batch.heard > 0) & ~opening)
-        kept, hidden = batch.heard * (critical | opening), batch.heard * ~critical
-        return batch._replace(heard=kept), batch._replace(heard=hidden)
+        opening = (
+            torch.arange(part.shape[1], device=part.device)
+            < self.openings[batch.question_types, None]
+        )
+        critical = critical_word(contribution, (batch.attention_mask > 0) & ~opening)
+        kept, hidden = batch.attention_mask * (critical | opening), batch.attention_mask * ~critical
+        return batch._replace(attention_mask=kept), batch._replace(attention_mask=hidden)
 
     def forward(self, model: VQAModel, batch: Batch) -> Tensor:
         visual = bool(torch.rand(()) < 0.5)
-        name = "regions" if visual else "heard"
+        name = "regions" if visual else "attention_mask"
         batch = batch._replace(**{name: getattr(batch, name).detach().requires_grad_()})
         a = model.join(batch)
         # The edits are chosen without dropout in the classifier, and leave BatchNorm as it was.
@@ -152,7 +161,9 @@ class CSS(LMH):
             torch.cat([a, n]),
             torch.cat([batch.targets, batch.targets.scatter(1, top, 0)]),
         )
-        loss = 2 * self.mixed_loss(model.classify(joint), joint, batch.kinds.repeat(2), targets)
+        loss = 2 * self.mixed_loss(
+            model.classify(joint), joint, batch.question_types.repeat(2), targets
+        )
         margin = functional.cosine_similarity(a, n) - functional.cosine_similarity(a, p)
         return loss + self.contrast * functional.softplus(margin).mean()
 

@@ -227,14 +227,14 @@ def make_config(
 
 
 def _method(
-    recipe: TrainingConfig, sizes: BackboneConfig, prior: Tensor, types: Sequence[str]
+    config: TrainingConfig, sizes: BackboneConfig, prior: Tensor, types: Sequence[str]
 ) -> Method:
-    loss, lam = LOSSES[recipe.loss], recipe.lam or 0
-    match _base_of(recipe.method):
+    loss, lam = LOSSES[config.loss], config.lam or 0
+    match _base_of(config.method):
         case "two-stage" | "ssl":
-            return TwoStage(loss, lam, recipe.ratios or (1, 0, 0, 0), recipe.start)
+            return TwoStage(loss, lam, config.ratios or (1, 0, 0, 0), config.start)
         case "look-alikes":
-            return LookAlikes(loss, prior, lam, recipe.start)
+            return LookAlikes(loss, prior, lam, config.start)
         case "question-only":
             return QuestionOnly(loss)
         case "rubi":
@@ -251,12 +251,12 @@ def _method(
 
 
 def build(
-    recipe: TrainingConfig, sizes: BackboneConfig, prior: Tensor, types: Sequence[str]
+    config: TrainingConfig, sizes: BackboneConfig, prior: Tensor, types: Sequence[str]
 ) -> Learner:
     """An untrained model with its method; for one seed, every method starts from the same model."""
-    model, method = BACKBONES[recipe.backbone](sizes), _method(recipe, sizes, prior, types)
-    if recipe.parts is not None:
-        method = ImageICT(method, recipe.delta or 0, recipe.tau or 1)
+    model, method = BACKBONES[config.backbone](sizes), _method(config, sizes, prior, types)
+    if config.parts is not None:
+        method = ImageICT(method, config.delta or 0, config.tau or 1)
     return Learner(model, method)
 
 # %% ../../nbs/reference/training/configs.ipynb #441e5154
@@ -320,7 +320,7 @@ def make_choice_config(
     preset: str = "small",
     *,
     epochs: int | None = None,
-    rate: float | None = None,
+    lr: float | None = None,
     without: Collection[str] = (),
     delta: float | None = None,
     tau: float | None = None,
@@ -347,12 +347,12 @@ def make_choice_config(
         lam = _MASKED
     usual = CHOICE_PRESETS[preset]
     size = usual.schedule.batch_size
-    if rate is None:
-        rate = _FROM_NOTHING if fast and backbone != OWN else usual.schedule.rate
-    if not 0 < rate <= 1:
-        raise InputError(f"the learning rate must be over 0, and at most 1; got {rate}")
+    if lr is None:
+        lr = _FROM_NOTHING if fast and backbone != OWN else usual.schedule.rate
+    if not 0 < lr <= 1:
+        raise InputError(f"the learning rate must be over 0, and at most 1; got {lr}")
     enough = max(usual.schedule.epochs, min(_MOST_EPOCHS, round(usual.steps * size / items)))
-    steps = count_epochs(epochs, enough), size, rate
+    steps = count_epochs(epochs, enough), size, lr
     return ChoiceConfig(method, backbone, preset, *steps, parts, delta, tau, lam, villa, seed)
 
 # %% ../../nbs/reference/training/configs.ipynb #309486ae
@@ -368,7 +368,7 @@ def picks_options(items: Sequence[Item], method: str | None, backbone: str | Non
 
 
 def sources_for(
-    recipe: TrainingConfig | ChoiceConfig,
+    config: TrainingConfig | ChoiceConfig,
     stored: bool,
     fast: bool,
     image_model: str | None,
@@ -379,14 +379,14 @@ def sources_for(
         raise InputError("a fast run uses no pretrained model, so it cannot be given one")
     if stored and image_model:
         raise InputError("give either `features` or `image_model`, not both")
-    if text_model and recipe.backbone == OWN:
+    if text_model and config.backbone == OWN:
         raise InputError("a model of your own reads the texts itself, so it takes no text model")
     if fast:
         return Sources(stored)
-    usual, cells = defaults.TOKEN_MODEL if recipe.preset == "paper" else None, Sources.cells
-    if isinstance(recipe, ChoiceConfig):
-        usual = None if recipe.backbone == OWN else defaults.SCORER_MODELS[recipe.preset]
-        cells = CHOICE_PRESETS[recipe.preset].cells
+    usual, cells = defaults.TOKEN_MODEL if config.preset == "paper" else None, Sources.cells
+    if isinstance(config, ChoiceConfig):
+        usual = None if config.backbone == OWN else defaults.SCORER_MODELS[config.preset]
+        cells = CHOICE_PRESETS[config.preset].cells
     names = None if stored else image_model or defaults.IMAGE_MODEL, text_model or usual
     image, text = (str(Path(n).resolve()) if n and Path(n).is_dir() else n for n in names)
     return Sources(stored, image, text, cells=cells)
@@ -417,12 +417,12 @@ def open_ads(ads: Any) -> list[Dataset]:
 
 
 def picture_notes(
-    splits: Mapping[str, Sequence[Item]], album: ImageSource, trained: bool = True
+    splits: Mapping[str, Sequence[Item]], source: ImageSource, trained: bool = True
 ) -> list[str]:
     """Say which items have no picture, or more than the model is shown."""
     notes = []
     for name, items in splits.items():
-        if missing := [item for item in items if not album.sees(item)]:
+        if missing := [item for item in items if not source.sees(item)]:
             notes.append(
                 f"{len(missing):,} of {len(items):,} items in {name} have no picture, "
                 f"such as {missing[0].id!r}."

@@ -111,7 +111,7 @@ class Examples:
         said = [tokens(item.question, vocabulary.legacy) for item in items]
         number = {word: n for n, word in enumerate(vocabulary.words)}
         self._words = [np.array([number.get(word, 0) for word in own]) for own in said]
-        self._photos, self._texts = (
+        self._image_ids, self._texts = (
             torch.from_numpy(pd.factorize(np.array(keys, dtype=object))[0])
             for keys in (self._pictures, [" ".join(own) for own in said])
         )
@@ -128,21 +128,21 @@ class Examples:
         """The items at these positions."""
         rows = list(rows)
         names = [other or self._pictures[n] for n, other in zip_longest(rows, instead)]
-        regions, present = padded([self._regions[name] for name in names])
-        vectors, heard = padded(self._read([self.items[n].question for n in rows]))
+        regions, region_mask = padded([self._regions[name] for name in names])
+        vectors, attention_mask = padded(self._read([self.items[n].question for n in rows]))
         targets = torch.zeros(len(rows), len(self.vocabulary.answers))
         if self.targets is not None:
             targets = torch.from_numpy(self.targets[rows].toarray())
         return Batch(
             regions=regions,
-            present=present,
+            region_mask=region_mask,
             words=padded([self._words[n] for n in rows])[0],
             vectors=vectors,
-            heard=heard.float(),
-            lengths=heard.sum(1),
-            photos=self._photos[rows],
+            attention_mask=attention_mask.float(),
+            lengths=attention_mask.sum(1),
+            image_ids=self._image_ids[rows],
             texts=self._texts[rows],
-            kinds=self.kinds[rows],
+            question_types=self.kinds[rows],
             targets=targets,
         )
 
@@ -440,8 +440,8 @@ class RegionFeatures(ImageSource):
     def fit(self, train: Sequence[Item], width: int) -> None:
         """Find a projection to at most `width` numbers, from the original training pictures."""
         views = list({(picture_of(i), boxes_of(i)): None for i in train if self.sees(i)})
-        sights = self._encoded(views[:: -(-len(views) // _SAMPLE)])
-        sample = np.concatenate([sight.regions[sight.present] for _, sight in sights])
+        source = self._encoded(views[:: -(-len(views) // _SAMPLE)])
+        sample = np.concatenate([sight.regions[sight.present] for _, sight in source])
         self.space = Projection(sample.shape[1], min(width, sample.shape[1]))
         self.space.fit(torch.from_numpy(sample))
 
@@ -477,16 +477,16 @@ class RegionTable:
     """The regions of some items. They stay on disk until they are asked for."""
 
     def __init__(
-        self, sights: RegionFeatures, held: Mapping[_View, EncodedImage], width: int
+        self, source: RegionFeatures, held: Mapping[_View, EncodedImage], width: int
     ) -> None:
-        self._sights, self._held = sights, held
+        self._source, self._held = source, held
         self._blank = EncodedImage(
             np.zeros((1, width), dtype=np.float32), _WHOLE, np.ones(1, dtype=bool)
         )
 
     def __call__(self, item: Item, name: str | None = None) -> EncodedImage:
         """An item's picture, or its counterfactual of this name; blank if it has none."""
-        view, sights = (name or picture_of(item), boxes_of(item)), self._sights
-        if view not in self._held and sights.sources.stored and sights.sees(item):
-            return sights._projected(next(sights._encoded([view]))[1])
+        view, source = (name or picture_of(item), boxes_of(item)), self._source
+        if view not in self._held and source.sources.stored and source.sees(item):
+            return source._projected(next(source._encoded([view]))[1])
         return self._held.get(view, self._blank)

@@ -215,7 +215,7 @@ class Learner(TrainingModule):
         return [examples.vocabulary.answers[n] for n in best]
 
 
-_Trainee = TypeVar("_Trainee", bound=TrainingModule)
+_Module = TypeVar("_Module", bound=TrainingModule)
 
 
 def _is_finite(batch: Any) -> bool:
@@ -254,9 +254,9 @@ def resumable(checkpoint: Path | None, identity: Mapping[str, Any]) -> list[Epoc
 
 
 def fit(
-    learner: _Trainee,
+    learner: _Module,
     train: BatchSource,
-    validate: Callable[[_Trainee], float],  # accuracy on held-out training items, in percent
+    validate: Callable[[_Module], float],  # accuracy on held-out training items, in percent
     schedule: Schedule,
     seed: int = 0,
     device: str = "auto",

@@ -57,7 +57,7 @@ class QuestionOnly(Method):
     def predict(self, model: VQAModel, batch: Batch) -> Tensor:
         blank = {
             "regions": torch.zeros_like(batch.regions),
-            "present": torch.ones_like(batch.present),
+            "region_mask": torch.ones_like(batch.region_mask),
         }
         return super().predict(model, batch._replace(**blank))
 
@@ -79,5 +79,5 @@ class MinusPrior(Method):
         return self.loss(model(batch), batch.targets)
 
     def predict(self, model: VQAModel, batch: Batch) -> Tensor:
-        shift = self.strength * self.prior[batch.kinds].clamp(min=_PRIOR_FLOOR).log()
+        shift = self.strength * self.prior[batch.question_types].clamp(min=_PRIOR_FLOOR).log()
         return super().predict(model, batch) - shift

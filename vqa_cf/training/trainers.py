@@ -58,7 +58,7 @@ class Trained:
     learner: Learner = field(repr=False)
     space: Projection | None = field(repr=False)
     vocabulary: Vocabulary = field(repr=False)
-    recipe: TrainingConfig
+    config: TrainingConfig
     sizes: BackboneConfig
     sources: Sources
     models: dict[str, str]  # fingerprints of the encoders, by role
@@ -71,42 +71,44 @@ class Trained:
 
     def save(self, path: Path) -> None:
         """Write the model."""
-        config: dict[str, Any] = {
-            name: asdict(getattr(self, name))
-            for name in ("vocabulary", "recipe", "sizes", "sources")
+        stored: dict[str, Any] = {
+            "vocabulary": asdict(self.vocabulary),
+            "recipe": asdict(self.config),
+            "sizes": asdict(self.sizes),
+            "sources": asdict(self.sources),
         }
-        config |= {
+        stored |= {
             "models": self.models,
             "data": self.data,
             "space": self.space and self.space.axes.shape,
         }
         space = {"space": self.space} if self.space else {}
-        save_checkpoint(path, "answerer", config, learner=self.learner, **space)
+        save_checkpoint(path, "answerer", stored, learner=self.learner, **space)
 
-    def say(self, senses: FeatureExtractor, items: Sequence[Item], blind: bool) -> list[str]:
+    def say(self, extractor: FeatureExtractor, items: Sequence[Item], blind: bool) -> list[str]:
         """The answers, with the pictures or with a blank for each."""
         unseen = [item.model_copy(update={"image": None}) for item in items] if blind else items
-        return self.answer(unseen, senses)
+        return self.answer(unseen, extractor)
 
-    def answer(self, items: Sequence[Item], senses: FeatureExtractor) -> list[str]:
-        """The model's answer to each item of the data set that `senses` was made for."""
-        senses.expect(self.space, self.sizes.region, items)
-        return self.learner.answer(senses.examples(items, self.vocabulary, self.sizes.region))
+    def answer(self, items: Sequence[Item], extractor: FeatureExtractor) -> list[str]:
+        """The model's answer to each item of the data set that `extractor` was made for."""
+        extractor.expect(self.space, self.sizes.region, items)
+        return self.learner.answer(extractor.examples(items, self.vocabulary, self.sizes.region))
 
 
 def load_trained(path: Path) -> Trained:
     """Read a model that `Trained.save` wrote."""
-    config = read_config(path, "answerer")
+    stored = read_config(path, "answerer")
     try:
-        words, recipe = Vocabulary(**config["vocabulary"]), TrainingConfig(**config["recipe"])
-        sizes, sources = BackboneConfig(**config["sizes"]), Sources(**config["sources"])
+        words, config = Vocabulary(**stored["vocabulary"]), TrainingConfig(**stored["recipe"])
+        sizes, sources = BackboneConfig(**stored["sizes"]), Sources(**stored["sources"])
         with seeded(0):
             learner = build(
-                recipe, sizes, torch.zeros(len(words.types), sizes.answers), words.types
+                config, sizes, torch.zeros(len(words.types), sizes.answers), words.types
             )
-        space = config["space"] and Projection(*config["space"])
+        space = stored["space"] and Projection(*stored["space"])
         trained = Trained(
-            learner, space, words, recipe, sizes, sources, config["models"], config["data"]
+            learner, space, words, config, sizes, sources, stored["models"], stored["data"]
         )
     except (KeyError, TypeError) as error:
         raise InputError(f"{path}: its config is damaged ({error})") from None
@@ -117,45 +119,45 @@ def load_trained(path: Path) -> Trained:
 class Trainer:
     """Train and val, encoded for one preset."""
 
-    def __init__(self, splits: Splits, senses: FeatureExtractor, preset: str) -> None:
-        self._senses, self._digest, size = senses, splits.digest, PRESETS[preset]
-        seen = [item for item in splits.train if senses.sees(item)]
+    def __init__(self, splits: Splits, extractor: FeatureExtractor, preset: str) -> None:
+        self._extractor, self._digest, size = extractor, splits.digest, PRESETS[preset]
+        seen = [item for item in splits.train if extractor.sees(item)]
         items = seen or splits.train  # only a question-only model gets here without pictures
         self.vocabulary, targets = learn_vocabulary(items, splits.legacy)
         if len(items) < 2:
             raise InputError("too few items: training needs two or more, each with its picture")
         if seen and size.width:
-            senses.fit(items, self.vocabulary, size.width)
-        width = senses.space.axes.shape[1] if senses.space else senses.width(items)
-        self.train = senses.examples(items, self.vocabulary, width, targets)
-        self.val = senses.examples(splits.val, self.vocabulary, width)
+            extractor.fit(items, self.vocabulary, size.width)
+        width = extractor.space.axes.shape[1] if extractor.space else extractor.width(items)
+        self.train = extractor.examples(items, self.vocabulary, width, targets)
+        self.val = extractor.examples(splits.val, self.vocabulary, width)
         self.sizes = BackboneConfig(
             region=width,
             token=self.train.batch([0]).vectors.shape[-1],
-            words=0 if senses.sources.text_model else len(self.vocabulary.words),
+            words=0 if extractor.sources.text_model else len(self.vocabulary.words),
             answers=len(self.vocabulary.answers),
             hidden=size.hidden,
-            places=senses.places,
-            aligned=senses.aligned,
+            places=extractor.places,
+            aligned=extractor.aligned,
             dropout=size.dropout,
         )
 
-    def untrained(self, recipe: TrainingConfig) -> Trained:
+    def untrained(self, config: TrainingConfig) -> Trained:
         """The model that a run starts from."""
-        with seeded(recipe.seed):
-            learner = build(recipe, self.sizes, self.train.prior(), self.vocabulary.types)
-        senses = self._senses
+        with seeded(config.seed):
+            learner = build(config, self.sizes, self.train.prior(), self.vocabulary.types)
+        extractor = self._extractor
         if isinstance(learner.model, Backbone) and learner.model.alignment:
-            vectors = senses.word_vectors(self.vocabulary.answers)
+            vectors = extractor.word_vectors(self.vocabulary.answers)
             learner.model.alignment.answers = torch.from_numpy(vectors)
         return Trained(
             learner,
-            senses.space,
+            extractor.space,
             self.vocabulary,
-            recipe,
+            config,
             self.sizes,
-            senses.sources,
-            senses.models,
+            extractor.sources,
+            extractor.models,
             self._digest,
         )
 
@@ -172,12 +174,12 @@ class Trainer:
         identity: Mapping[str, Any] | None = None,
     ) -> Iterator[Epoch]:
         """Train, and yield each epoch."""
-        schedule, seed = model.recipe.schedule, model.recipe.seed
-        lessons: BatchSource = self.train
-        if (parts := model.recipe.parts) is not None:
-            lessons = PairedExamples(self.train, "i+" in parts, {"i-", "i-ict"} <= set(parts))
+        schedule, seed = model.config.schedule, model.config.seed
+        dataset: BatchSource = self.train
+        if (parts := model.config.parts) is not None:
+            dataset = PairedExamples(self.train, "i+" in parts, {"i-", "i-ict"} <= set(parts))
         return fit(
-            model.learner, lessons, self.validate, schedule, seed, device, checkpoint, identity
+            model.learner, dataset, self.validate, schedule, seed, device, checkpoint, identity
         )
 
 # %% ../../nbs/reference/training/trainers.ipynb #fd5ef5d1
@@ -196,7 +198,7 @@ class TrainedScorer:
 
     learner: ChoiceLearner = field(repr=False)
     space: Projection | None = field(repr=False)
-    recipe: ChoiceConfig
+    config: ChoiceConfig
     width: int  # of a region, as the model takes it
     sources: Sources
     models: dict[str, str]  # fingerprints of the encoders, by role
@@ -210,21 +212,21 @@ class TrainedScorer:
 
     def save(self, path: Path) -> None:
         """Write the model."""
-        config: dict[str, Any] = {
-            "recipe": asdict(self.recipe),
+        stored: dict[str, Any] = {
+            "recipe": asdict(self.config),
             "sources": asdict(self.sources),
             "taught": sorted(self.taught),
             "space": self.space and self.space.axes.shape,
         } | {name: getattr(self, name) for name in ("width", "models", "data", "legacy")}
         if isinstance(model := self.learner.model, SingleStream):
-            config |= {"shape": asdict(model.shape), "pieces": model.pieces.config}
+            stored |= {"shape": asdict(model.shape), "pieces": model.pieces.config}
         parts = {"model": model} | ({"space": self.space} if self.space else {})
-        save_checkpoint(path, SCORER, config, **parts)
+        save_checkpoint(path, SCORER, stored, **parts)
 
-    def look(self, items: Sequence[Item], sights: RegionFeatures) -> RegionTable:
-        """The regions of items from the data set that `sights` was made for."""
-        sights.expect(self.space, self.width, items)
-        return sights.of(items, self.width)
+    def look(self, items: Sequence[Item], source: RegionFeatures) -> RegionTable:
+        """The regions of items from the data set that `source` was made for."""
+        source.expect(self.space, self.width, items)
+        return source.of(items, self.width)
 
 
 @dataclass(frozen=True)
@@ -241,27 +243,27 @@ class ScorerPredictor:
 
 def load_scorer(path: Path, own: nn.Module | None = None) -> TrainedScorer:
     """Read a model that `TrainedScorer.save` wrote; the weights of a user's model go into `own`."""
-    config = read_config(path, SCORER)
+    stored = read_config(path, SCORER)
     try:
-        recipe, space = (
-            ChoiceConfig(**config["recipe"]),
-            config["space"] and Projection(*config["space"]),
+        config, space = (
+            ChoiceConfig(**stored["recipe"]),
+            stored["space"] and Projection(*stored["space"]),
         )
-        if own is None and recipe.backbone == OWN:
+        if own is None and config.backbone == OWN:
             raise InputError(f"{path}: a model of your own; in Python, pass it as backbone=")
         with seeded(0):
             built = own is None and SingleStream(
-                TransformerConfig(**config["shape"]), SubwordTokenizer(**config["pieces"])
+                TransformerConfig(**stored["shape"]), SubwordTokenizer(**stored["pieces"])
             )
         model = built or own
         assert model is not None
-        rest = config["width"], Sources(**config["sources"]), config["models"], config["data"]
-        taught = frozenset(config["taught"])
+        rest = stored["width"], Sources(**stored["sources"]), stored["models"], stored["data"]
+        taught = frozenset(stored["taught"])
     except (KeyError, TypeError) as error:
         raise InputError(f"{path}: its config is damaged ({error})") from None
     restore(path, model=model, **({"space": space} if space else {}))
     return TrainedScorer(
-        recipe.learner(model), space, recipe, *rest, taught, config.get("legacy", True)
+        config.learner(model), space, config, *rest, taught, stored.get("legacy", True)
     )
 
 # %% ../../nbs/reference/training/trainers.ipynb #18e03b9f
@@ -275,19 +277,19 @@ class ChoiceTrainer:
     """Train and val, encoded for one preset."""
 
     def __init__(
-        self, splits: Splits, sights: RegionFeatures, preset: str, own: nn.Module | None = None
+        self, splits: Splits, source: RegionFeatures, preset: str, own: nn.Module | None = None
     ) -> None:
-        self._sights, self._digest, self._preset = sights, splits.digest, CHOICE_PRESETS[preset]
+        self._source, self._digest, self._preset = source, splits.digest, CHOICE_PRESETS[preset]
         self._legacy = splits.legacy
-        pictured = [item for item in splits.train if sights.sees(item)]
+        pictured = [item for item in splits.train if source.sees(item)]
         self.train, self.val, self._own = pictured or splits.train, splits.val, own
         if pictured and own is None and self._preset.width:
-            sights.fit(pictured, self._preset.width)
-        self.width = sights.space.axes.shape[1] if sights.space else sights.width(self.train)
-        self.seen = sights.of([*self.train, *self.val], self.width)
+            source.fit(pictured, self._preset.width)
+        self.width = source.space.axes.shape[1] if source.space else source.width(self.train)
+        self.seen = source.of([*self.train, *self.val], self.width)
 
     def _model(self, form: str) -> SingleStream:
-        preset, encoder = self._preset, self._sights.sources.text_model
+        preset, encoder = self._preset, self._source.sources.text_model
         if not encoder:
             pieces = train_tokenizer(_texts(self.train))
             return SingleStream(
@@ -297,16 +299,16 @@ class ChoiceTrainer:
         model.words.requires_grad_(preset.learns_words)
         return model
 
-    def untrained(self, recipe: ChoiceConfig) -> TrainedScorer:
+    def untrained(self, config: ChoiceConfig) -> TrainedScorer:
         """The model that a run starts from."""
-        with seeded(recipe.seed):
-            learner = recipe.learner(
-                self._model(recipe.backbone) if self._own is None else self._own
+        with seeded(config.seed):
+            learner = config.learner(
+                self._model(config.backbone) if self._own is None else self._own
             )
-        sights = self._sights
-        about = self.width, sights.sources, sights.models, self._digest
+        source = self._source
+        about = self.width, source.sources, source.models, self._digest
         return TrainedScorer(
-            learner, sights.space, recipe, *about, frozenset(map(_mark, self.train)), self._legacy
+            learner, source.space, config, *about, frozenset(map(_mark, self.train)), self._legacy
         )
 
     def validate(self, learner: ChoiceLearner) -> float:
@@ -322,7 +324,7 @@ class ChoiceTrainer:
         identity: Mapping[str, Any] | None = None,
     ) -> Iterator[Epoch]:
         """Train, and yield each epoch."""
-        recipe = model.recipe
-        lessons = ChoiceDataset(self.train, self.seen, recipe.parts)
-        how = recipe.schedule, recipe.seed, device, checkpoint, identity
-        return fit(model.learner, lessons, self.validate, *how)
+        config = model.config
+        dataset = ChoiceDataset(self.train, self.seen, config.parts)
+        how = config.schedule, config.seed, device, checkpoint, identity
+        return fit(model.learner, dataset, self.validate, *how)

@@ -91,7 +91,7 @@ class TwoStage(Method):
 
         if r.shuffled_image:
             # Questions are smaller than pictures, so each picture is sent another item's question.
-            order, valid = shuffle(batch.photos)
+            order, valid = shuffle(batch.image_ids)
             add(r.shuffled_image, model.fuse(image, rows_of(question, order))[valid], order[valid])
         if r.shuffled_question:
             order, valid = shuffle(batch.texts)
