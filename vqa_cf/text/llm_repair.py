@@ -32,6 +32,7 @@ from ..shortcuts.auditing import BY_LLM
 from ..shortcuts.bias_analysis import count_overlap
 from .adversaries import Adversaries
 from vqa_cf.text.editing import (
+    Repair,
     balance_positions,
     count_rewritten,
     is_closed,
@@ -42,10 +43,8 @@ from vqa_cf.text.editing import (
 )
 from .false_negatives import Checks, FalseNegativeFilter, cosines_of, mean_the_same
 from .filtering import excess
-from .matching import MatchingFeatures
-from .matching_pools import Matching
+from .matching_pools import MatchingConfig, MatchingFeatures
 from .refinement import Draft, Prompts, best_candidates, read_draft, references_of
-from .repair import Repair
 
 # %% ../../nbs/reference/text/llm_repair.ipynb #12da0b58
 def _conform(text: str, right: str) -> str:
@@ -172,7 +171,7 @@ class DraftValidator:
         rewritten = with_options(item, choices, place, sources, scores, item.group)
         return rewritten.replace(source_id=item.id)
 
-    def vet(self, drafts: Mapping[int, Draft]) -> dict[int, ValidatedDraft]:
+    def validate(self, drafts: Mapping[int, Draft]) -> dict[int, ValidatedDraft]:
         """Check one draft for each of some items."""
         if not drafts:
             return {}
@@ -365,7 +364,7 @@ class Refiner:
         writer: str,  # the model's name, for `choice_sources`
         text: TextEncoder,
         checks: Checks,
-        matching: Matching,  # for the candidates, as is the next
+        matching: MatchingConfig,  # for the candidates, as is the next
         image_text: ImageTextEncoder | None,
         seed: int,
     ) -> None:
@@ -416,7 +415,7 @@ class Refiner:
             if answer.value:
                 drafts[n] = answer.value
                 case.drafts.append((answer.value, []))
-        vetted = self._vetter.vet(drafts)
+        vetted = self._vetter.validate(drafts)
         for n, result in vetted.items():
             self._cases[n].object_to_last(result.objections)
             self._cases[n].best = result.item or self._cases[n].best
