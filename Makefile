@@ -13,7 +13,7 @@ endif
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 .PHONY: demo test test-slow bench lint export check-export outputs setup
-.PHONY: docs serve-docs check-package record-api
+.PHONY: lab readme docs serve-docs check-package record-api
 
 demo: setup
 	$(BIN)/vqa-cf demo --out out/demo
@@ -52,13 +52,27 @@ outputs: export
 	$(BIN)/python scripts/compact_outputs.py
 	$(BIN)/nbdev-clean
 
+lab: .venv/.lab
+	$(BIN)/jupyter lab --notebook-dir=. nbs/00_tour.ipynb
+
 # conda-forge's Quarto only runs in its activated environment.
-docs: setup
-	@if command -v quarto >/dev/null; then python scripts/build_site.py $(PAGES); \
-	elif command -v micromamba >/dev/null; then \
-	  { test -x .quarto-env/bin/quarto || micromamba create -qy -p $(CURDIR)/.quarto-env -c conda-forge 'quarto>=1.9'; } && \
-	  micromamba run -p $(CURDIR)/.quarto-env $(BIN)/python scripts/build_site.py $(PAGES); \
-	else echo "Install Quarto (https://quarto.org) or micromamba first." >&2; exit 1; fi
+ifeq ($(shell command -v quarto),)
+WITH_QUARTO := micromamba run -p $(CURDIR)/.quarto-env
+QUARTO := .quarto-env/bin/quarto
+endif
+
+.quarto-env/bin/quarto:
+	@command -v micromamba >/dev/null || \
+	{ echo "Install Quarto (https://quarto.org) or micromamba first." >&2; exit 1; }
+	micromamba create -qy -p $(CURDIR)/.quarto-env -c conda-forge 'quarto>=1.9'
+
+readme: setup $(QUARTO)
+	$(WITH_QUARTO) $(BIN)/nbdev-readme
+
+# The browser tests need the whole site, so PAGES leaves them out.
+docs: setup $(QUARTO)
+	$(WITH_QUARTO) $(BIN)/python scripts/build_site.py $(PAGES)
+	$(if $(PAGES),,VQA_CF_SITE=_docs $(BIN)/pytest tests/test_site_browser.py)
 	@echo "The site is in _docs. To read and search it: make serve-docs"
 
 # Browsers do not let a page that is opened as a file load the search index.
@@ -76,4 +90,8 @@ setup: .venv/.installed
 .venv/.installed: settings.ini setup.py pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(INSTALLER) -q $(TORCH) -e ".[dev]"
+	touch $@
+
+.venv/.lab: .venv/.installed
+	$(INSTALLER) -q -e ".[lab]"
 	touch $@

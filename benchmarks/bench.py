@@ -1,6 +1,7 @@
-"""Run every script that defines `rows()`, and rewrite its rows in the table of docs/results.md.
+"""Run every script that defines `rows()`, and rewrite its rows in benchmarks/README.md.
 
-A script that is left out, skipped or broken keeps the rows that it had.
+A script that is left out, skipped or broken keeps the rows that it had. The table in
+docs/results.md is then made from those rows, without the targets.
 
 Usage: [DATA=FOLDER] python benchmarks/bench.py [SCRIPT ...]
 """
@@ -8,6 +9,7 @@ Usage: [DATA=FOLDER] python benchmarks/bench.py [SCRIPT ...]
 import importlib
 import multiprocessing
 import os
+import re
 import sys
 import traceback
 from concurrent.futures import ProcessPoolExecutor
@@ -17,7 +19,7 @@ from cpuinfo import get_cpu_info
 from ratios import Row, Skip
 
 FOLDER = Path(__file__).parent
-PAGE = FOLDER.parent / "docs" / "results.md"
+RECORD, MANUAL = FOLDER / "README.md", FOLDER.parent / "docs" / "results.md"
 BEGIN, END = "<!-- make bench: begin -->\n", "<!-- make bench: end -->\n"
 COLUMNS = ["Script", "Work", "Baseline", "Target", "Measured", "Met", "Details", "Hardware"]
 
@@ -55,18 +57,40 @@ def lines_of(script: str) -> list[str]:
     ]
 
 
+def table(columns: list[str], lines: list[str]) -> str:
+    return line(*columns) + "|---" * len(columns) + "|\n" + "".join(lines)
+
+
+def rewrite(page: Path, text: str) -> None:
+    before, _, rest = page.read_text("utf-8").partition(BEGIN)
+    page.write_text(f"{before}{BEGIN}\n{text}\n{END}{rest.split(END)[1]}", "utf-8")
+
+
+def for_the_manual(lines: list[str]) -> str:
+    """Each figure beside its baseline, in three columns, and the hardware below them."""
+    rows: list[str] = []
+    scripts_on: dict[str, dict[str, None]] = {}
+    for text in lines:
+        cells = [cell.strip() for cell in text.split("|")[1:-1]]
+        script, work, baseline, target, measured, met, details, hardware = cells
+        if met != "skipped":
+            unit = re.sub(r"^[≤≥] [\d.]+", "", target)
+            against = f", against {baseline}" if baseline else ""
+            rows.append(line(work, f"**{measured.strip('*')}{unit}**{against}", details))
+            scripts_on.setdefault(hardware, {})[script] = None
+    machines = (f"- {hardware}: {', '.join(names)}.\n" for hardware, names in scripts_on.items())
+    figures = table(["Work", "Result", "Details"], rows)
+    return f"{figures}\nThe hardware, and the scripts that ran on it:\n\n{''.join(machines)}"
+
+
 def record(script: str, lines: list[str], scripts: list[str], replace: bool) -> None:
-    before, _, rest = PAGE.read_text("utf-8").partition(BEGIN)
-    table, after = rest.split(END)
-    by_script = {
-        name: [old for old in table.splitlines(True) if old.startswith(f"| `{name}` |")]
-        for name in scripts
-    }
+    stored = RECORD.read_text("utf-8").splitlines(True)
+    by_script = {name: [old for old in stored if old.startswith(f"| `{name}` |")] for name in scripts}
     if replace or not by_script[script]:
         by_script[script] = lines
-    head = line(*COLUMNS) + "|---" * len(COLUMNS) + "|\n"
-    body = "".join(text for own in by_script.values() for text in own)
-    PAGE.write_text(f"{before}{BEGIN}\n{head}{body}\n{END}{after}", "utf-8")
+    lines = [text for own in by_script.values() for text in own]
+    rewrite(RECORD, table(COLUMNS, lines))
+    rewrite(MANUAL, for_the_manual(lines))
 
 
 def main(only: list[str]) -> None:

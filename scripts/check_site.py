@@ -16,6 +16,7 @@ class Page(HTMLParser):
         self.links: set[str] = set()
         self.loads: set[str] = set()  # scripts, styles and pictures
         self.raw_maths = 0
+        self.undescribed = 0  # pictures without alt text
         self.feed(path.read_text(encoding="utf-8"))
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
@@ -25,6 +26,7 @@ class Page(HTMLParser):
             (self.loads if tag == "link" else self.links).add(given["href"])
         if "src" in given:
             self.loads.add(given["src"])
+        self.undescribed += tag == "img" and not given.get("alt", "").strip()
         # Pandoc leaves TeX that it cannot turn into MathML in a span of this class.
         self.raw_maths += tag == "span" and "math" in given.get("class", "").split()
 
@@ -33,13 +35,15 @@ def faults(
     site: Path,
     left_out: Iterable[Path] = (),  # pages under `site` that were not rendered this time
 ) -> list[str]:
-    """Broken links and anchors, equations left as TeX, and anything loaded from the network."""
+    """Broken links and anchors, raw TeX, missing alt text, and whatever needs the network."""
     pages = {path: Page(path) for path in sorted(site.rglob("*.html"))}
     excused, found = {site / path for path in left_out}, []
     for path, page in pages.items():
         name = path.relative_to(site).as_posix()
         if page.raw_maths:
             found.append(f"{name}: {page.raw_maths} equations were not rendered")
+        if page.undescribed:
+            found.append(f"{name}: {page.undescribed} pictures have no alt text (`#| fig-alt:`)")
         for address in sorted(page.links | page.loads):
             url = urlsplit(address)
             if url.netloc and address in page.loads:

@@ -21,8 +21,10 @@ def test_only_the_rows_that_ran_are_replaced(tmp_path):
     for name, body in SCRIPTS.items():
         script = f"from ratios import Row, public\ndef rows():\n    {body}\n"
         (tmp_path / f"benchmarks/{name}.py").write_text(script)
-    page = tmp_path / "docs/results.md"
-    page.write_text(PAGE.format("".join(f"| `{name}` | old |\n" for name in [*SCRIPTS, "deleted"])))
+    page, manual = tmp_path / "benchmarks/README.md", tmp_path / "docs/results.md"
+    old = "| `{}` | old |  | ≤ 4 GiB | **3** | yes | why | a CPU |\n"
+    page.write_text(PAGE.format("".join(map(old.format, [*SCRIPTS, "deleted"]))), "utf-8")
+    manual.write_text(PAGE.format("stale\n"))
 
     command = [sys.executable, tmp_path / "benchmarks/bench.py", "broken", "missed", "needy"]
     result = subprocess.run(command, capture_output=True, text=True)
@@ -35,3 +37,8 @@ def test_only_the_rows_that_ran_are_replaced(tmp_path):
         "needy",
     ]
     assert any("| a&#124;b | c | ≤ 2x | **2.5** | **no** |" in row for row in lines)
+
+    text = manual.read_text("utf-8")
+    assert "| a&#124;b | **2.5x**, against c |" in text and "| old | **3 GiB** | why |" in text
+    assert "- a CPU: `broken`, `left_out`, `needy`." in text
+    assert "≤" not in text and "stale" not in text and text.endswith("Below\n")

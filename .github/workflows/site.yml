@@ -26,7 +26,14 @@ jobs:
       - uses: quarto-dev/quarto-actions/setup@v2
         with:
           version: 1.9.38
+      - run: make setup
+      - name: Install a browser and a maths font for the site's tests
+        run: |
+          .venv/bin/playwright install --with-deps chromium
+          sudo apt-get install -y fonts-dejavu
       - run: make docs
+      - name: Check that README.md is what the home page gives
+        run: make readme && git diff --exit-code README.md
       - uses: actions/upload-pages-artifact@v4
         with:
           path: _docs
