@@ -1,3 +1,4 @@
+import gc
 import json
 import logging
 import sys
@@ -18,6 +19,12 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("VQA_CF_CACHE", str(tmp_path / "cache"))
+
+
+def pytest_collection_finish():
+    # The libraries' objects live until the end, and collecting among them is slow.
+    gc.freeze()
+    gc.set_threshold(100_000)
 
 
 def pytest_runtest_setup(item):

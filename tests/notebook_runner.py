@@ -3,6 +3,7 @@
 Starting `nbdev-test` for each would spend more time on imports than on the notebooks.
 """
 
+import gc
 import multiprocessing
 import os
 import sys
@@ -12,14 +13,9 @@ from tempfile import TemporaryDirectory
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(
     [
-        *(
-            "nbdev.test",
-            "matplotlib.pyplot",
-            "seaborn",
-            "sklearn.ensemble",
-            "sklearn.neural_network",
-        ),
-        *("torch", "torch._dynamo", "transformers.modeling_utils", "accelerate", "cv2", "openai"),
+        *("nbdev.test", "nbdev.showdoc", "matplotlib_inline.backend_inline", "ipywidgets"),
+        *("sklearn.ensemble", "sklearn.neural_network", "torch._dynamo", "accelerate", "openai"),
+        *("transformers.modeling_utils", "vqa_cf.api.debias", "vqa_cf.api.train"),
     ]
 )
 
@@ -27,6 +23,8 @@ _context.set_forkserver_preload(
 def _run(notebook, flags, environment, log):
     from nbdev.test import test_nb
 
+    gc.freeze()  # or each collection would walk, and so copy, all that was preloaded
+    gc.set_threshold(100_000)
     os.environ.clear()
     os.environ.update(environment)
     with open(log, "w") as file:
