@@ -85,7 +85,9 @@ def for_the_manual(lines: list[str]) -> str:
 
 def record(script: str, lines: list[str], scripts: list[str], replace: bool) -> None:
     stored = RECORD.read_text("utf-8").splitlines(True)
-    by_script = {name: [old for old in stored if old.startswith(f"| `{name}` |")] for name in scripts}
+    by_script = {
+        name: [old for old in stored if old.startswith(f"| `{name}` |")] for name in scripts
+    }
     if replace or not by_script[script]:
         by_script[script] = lines
     lines = [text for own in by_script.values() for text in own]

@@ -27,7 +27,7 @@ def front_matter(markdown: str) -> tuple[str, str]:
 
 
 def _cell(kind: str, source: str) -> Cell:
-    return {"cell_type": kind, "metadata": {}, "source": source}
+    return {"cell_type": kind, "metadata": {}, "source": source.splitlines(keepends=True)}
 
 
 def _directives(source: str) -> tuple[dict[str, str], str]:
@@ -76,7 +76,7 @@ def for_readers(notebook: dict[str, Any], fold: bool) -> dict[str, Any]:
             if not cells and not source:
                 matter, text = front_matter(text)
                 add(_cell("raw", matter))
-            add(cell | {"source": text})
+            add(cell | _cell(cell["cell_type"], text))
             continue
         directives, code = _directives(text)
         code = _SHOW_DOC_IMPORT.sub("", code).strip("\n")
@@ -98,7 +98,7 @@ def for_readers(notebook: dict[str, Any], fold: bool) -> dict[str, Any]:
             alt = re.sub(r'"(.*?)"', r"“\1”", alt).replace("'", "’")
             add(_code_cell(code, cell["outputs"], {"fig-alt": alt} if alt else {}))
     add(None)
-    return notebook | {"cells": [{"id": f"c{n}"} | cell for n, cell in enumerate(cells)]}
+    return notebook | {"cells": cells}
 
 
 # Quarto loads jQuery and RequireJS from the network for any HTML output. Ours use neither.
@@ -110,7 +110,8 @@ _UNUSED_SCRIPTS = re.compile(
 # function's name, does not stretch a bar, and sets a combining accent beside its letter.
 _NAME = r'<mi mathvariant="normal">(\w+)</mi>'
 _FUNCTION = re.compile(
-    rf"(?:<mrow>{_NAME}<mo>(?:\u2061|&#8289;)</mo></mrow>|(?<=<munder>){_NAME})(?=(<mo [^>]*>[(\[])?)"
+    rf"(?:<mrow>{_NAME}<mo>(?:\u2061|&#8289;)</mo></mrow>|(?<=<munder>){_NAME})"
+    r"(?=(<mo [^>]*>[(\[])?)"
 )
 _ACCENTS = {
     "¯": '<mspace class="overline"></mspace>',  # styles.scss draws these three

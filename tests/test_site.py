@@ -8,9 +8,8 @@ from pathlib import Path
 import pytest
 from build_site import navigation, pages_of
 from check_site import faults
+from nbdev.showdoc import show_doc
 from site_pages import finished, for_readers
-
-from vqa_cf._show_doc import Renderer
 
 ROOT = Path(__file__).parents[1]
 README = (ROOT / "README.md").read_text("utf-8")
@@ -43,7 +42,7 @@ def staged(*sources, fold):
     documentation = [{"data": {"text/markdown": ["### f"]}}]
     cells = [{"cell_type": "markdown", "source": ["# Title\n", "\n", "> Summary.\n", "\n", "Text"]}]
     cells += [{"cell_type": "code", "source": [text], "outputs": documentation} for text in sources]
-    return [cell["source"] for cell in for_readers({"cells": cells}, fold)["cells"]]
+    return ["".join(cell["source"]) for cell in for_readers({"cells": cells}, fold)["cells"]]
 
 
 def test_a_course_page_shows_its_code_and_a_reference_page_folds_it():
@@ -75,7 +74,7 @@ def test_a_docstring_is_shown_with_its_signature_and_a_table():
             by: The factor.
         """
 
-    text = Renderer(scale, name="scale")._repr_markdown_()
+    text = show_doc(scale, name="scale")._repr_markdown_()
     assert "scale(values: list[Path], *, by: float = 2.0) -> Path | None\n" in text
     assert "| `values` | (n,); a &#124; b, on two lines. |\n| `by` | The factor. |" in text
 
