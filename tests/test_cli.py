@@ -1,8 +1,11 @@
+import ast
 import csv
 import hashlib
 import json
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -56,6 +59,27 @@ def test_a_mistake_gives_one_message_and_no_output(
 def test_a_bad_setting_is_refused(cli, write_lines, tmp_path, arguments, message):
     result = cli(*arguments, write_lines([ROW]), "--out", tmp_path / "out")
     assert result.code == 2 and message in result.err and len(result.err.splitlines()) == 1
+
+
+def test_a_message_names_the_argument_in_python_and_the_flag_in_a_shell(cli, write_lines, tmp_path):
+    path = write_lines([{**ROW, "answer": 2}])
+    with pytest.raises(vqa_cf.InputError, match=r"pass `label_base=1`$"):
+        vqa_cf.load(path)
+    assert cli("convert", path, tmp_path / "copy.jsonl").err.endswith("pass --label-base 1\n")
+
+    (table := tmp_path / "quiz.csv").write_text("question,w,x,answer\nWhich?,red,blue,B\n")
+    warned = cli("convert", table, tmp_path / "copy.jsonl")
+    assert warned.code == 0 and "with --columns choices=X+Y" in warned.err
+
+
+def test_no_error_or_warning_below_the_command_line_names_a_flag():
+    found = []
+    for path in Path(vqa_cf.__file__).parent.glob("*/*.py"):
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Call) and ast.unparse(node.func) in ("InputError", "warn"):
+                found.append(ast.unparse(node))
+    assert len(found) > 100
+    assert [call for call in found if re.search(r"(?<![\w-])--[a-z{]", call)] == []
 
 
 def test_audit_writes_its_files_and_its_record(cli, scenes, tmp_path):

@@ -91,7 +91,7 @@ def _option(keyword: str, annotation: str, default: Any, help: str) -> Flag:
     if keyword in _AS_TEXT:
         return Flag(keyword, str, None, help, *_AS_TEXT[keyword])
     if default == ():
-        return Flag(keyword, list[Path], None, f"{help} Repeat it for more.")
+        return Flag(keyword, list[Path], None, f"{help} Repeat it for more.", metavar="<path>")
     if annotation == "str | Path | None":
         return Flag(keyword, Path, default, help)
     kind = {"bool": bool, "int": int, "float": float, "str": str}[annotation.split()[0]]
@@ -159,7 +159,11 @@ def _command(name: str, **groups: dict[str, Flag]) -> Callable[[Callable[..., No
             }
             function(**{p.name: given[p.name] for p in own}, **grouped)
 
-        parameters = [*own, *_parameters(added)]
+        # The help lists the files, the verb's options, the command's own, and then the rest.
+        required = [p for p in own if p.default is p.empty]
+        optional = [p.replace(kind=p.KEYWORD_ONLY) for p in own if p not in required]
+        flags, first = list(_parameters(added)), len(groups.get("options", ()))
+        parameters = [*required, *flags[:first], *optional, *flags[first:]]
         run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         run.__annotations__ = {p.name: p.annotation for p in parameters}
         _OPTIONS[name] = {*added, *(p.name for p in own if p.default is not p.empty)}

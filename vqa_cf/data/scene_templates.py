@@ -263,6 +263,8 @@ class Scenes(Dataset):
         images.mkdir(parents=True, exist_ok=True)
         questions.unlink(missing_ok=True)  # old questions must not sit beside new pictures
         for name, scene in self._scenes.items():
-            Image.fromarray(scene.draw()).save(images / name)
+            Image.fromarray(scene.draw()).save(
+                images / name, compress_level=1
+            )  # four times as fast
         Dataset(self).write(questions)
         return Scenes(self, self._scenes, images, [questions])
