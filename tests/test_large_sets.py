@@ -12,7 +12,7 @@ from vqa_cf.core import options
 from vqa_cf.core.options import Options
 from vqa_cf.encoders.text import SpellingEncoder
 from vqa_cf.shortcuts import probes
-from vqa_cf.shortcuts.bias_analysis import kinship
+from vqa_cf.shortcuts.bias_analysis import mean_similarity
 from vqa_cf.text import adversaries, matching_pools, repair
 from vqa_cf.text.false_negatives import Checks, FalseNegativeFilter
 from vqa_cf.text.matching_pools import BARRED, MatchingConfig, assign, match
@@ -31,10 +31,10 @@ def test_kinship_does_not_depend_on_where_blocks_end(sizes, block):
         for n, k in enumerate(sizes)
     )
     vectors = np.random.default_rng(0).normal(size=(len(options.texts), 3))
-    whole = kinship(options, vectors)
+    whole = mean_similarity(options, vectors)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("vqa_cf.core.options._BLOCK", block)
-        assert np.allclose(kinship(options, vectors), whole)
+        assert np.allclose(mean_similarity(options, vectors), whole)
 
 
 @pytest.mark.parametrize("spare", [0, 60])

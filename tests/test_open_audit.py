@@ -14,9 +14,10 @@ from hypothesis import strategies as st
 
 import vqa_cf
 from vqa_cf import Dataset, Item
+from vqa_cf.core.statistics import mean_score
 from vqa_cf.encoders.text import SpellingEncoder
 from vqa_cf.shortcuts import entailment
-from vqa_cf.shortcuts.answers import Answers, mean_score
+from vqa_cf.shortcuts.answers import Answers
 from vqa_cf.shortcuts.auditing import run_audit
 from vqa_cf.shortcuts.baselines import Models
 

@@ -18,7 +18,7 @@ import seaborn as sns
 from matplotlib.axes import Axes
 
 from ..core.items import Dataset
-from ..core.statistics import Estimate
+from ..core.statistics import Estimate, Result
 from ..data.writing import file_name, write
 from vqa_cf.reports.pages import (
     AUDIT_FILES,
@@ -32,7 +32,7 @@ from vqa_cf.reports.pages import (
 from .plots import LABELS, to_svg
 from ..runtime.distributed import rank
 from ..runtime.outputs import FORMAT_VERSION, staged, write_csv, write_dropped, write_json
-from ..shortcuts.findings import Result, Verdict
+from ..shortcuts.findings import Verdict
 from ..text.editing import Point, Repair
 from ..text.llm_repair import Refinement
 from ..text.repair import doubtful_options, repair_verdict, types_kept

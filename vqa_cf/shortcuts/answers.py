@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['DIGITS', 'Trial', 'Guesser', 'answer_form', 'heaviest', 'Answers', 'normalise', 'vqa_accuracy', 'related',
-           'fold_trials', 'within', 'Guesses', 'guess', 'favourite', 'mean_score']
+           'fold_trials', 'within', 'Guesses', 'guess', 'favourite']
 
 # %% ../../nbs/reference/shortcuts/answers.ipynb #imports
 import re
@@ -18,14 +18,12 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
-from scipy.special import stdtr, stdtrit
 
 from ..core.groups import FOLDS, make_folds, too_few
 from ..core.items import Item
 from ..core.options import Floats, Ints, bag, indicator
-from ..core.statistics import Estimate, Unmeasured
+from ..core.statistics import Unmeasured
 from ..core.wording import terms, words
-from .findings import Result
 
 # %% ../../nbs/reference/shortcuts/answers.ipynb #5aecd999
 def _soft_score(m: Floats, r: Ints) -> Floats:
@@ -213,33 +211,3 @@ def favourite(
         return sparse.csr_matrix(one_each, shape=(len(test), scores.shape[1]))
 
     return guesser
-
-# %% ../../nbs/reference/shortcuts/answers.ipynb #36747d37
-def mean_score(
-    credit: Floats,  # from 0 to 1; NaN for an item that was not scored
-    chance: Floats,  # c
-    groups: Ints,
-    widening: float = 1.5,  # of the variance; the default allows for cross-validation
-) -> Result:
-    """The mean credit, with an interval that respects the groups."""
-    scored = ~np.isnan(credit)
-    credit, chance = credit[scored], chance[scored]
-    members = np.unique(groups[scored], return_inverse=True)[1]
-    n, sizes = len(credit), np.bincount(members)
-    if len(sizes) < 2:
-        return Unmeasured("too few items: an interval needs two independent groups of them")
-
-    def variance(x: Floats) -> float:
-        grouped = len(sizes) / (len(sizes) - 1) * (np.bincount(members, x - x.mean()) ** 2).sum()
-        return float(widening * max(grouped / n**2, x.var() / n))
-
-    freedom = max(n**2 / (sizes**2).sum() - 1, 1)
-    p, t, spread = min(credit.mean(), 1), stdtrit(freedom, 0.975), variance(credit)
-    trials = p * (1 - p) / spread if spread > 1e-12 else len(sizes)
-    centre = (p + t**2 / (2 * trials)) / (1 + t**2 / trials)
-    half = t * np.sqrt(p * (1 - p) / trials + t**2 / (4 * trials**2)) / (1 + t**2 / trials)
-    by_luck = widening * (chance * (1 - chance)).sum() / n**2
-    z = abs(p - chance.mean()) / np.sqrt(max(variance(credit - chance), by_luck, 1e-12))
-    low, high = np.clip(centre - half, 0, p), np.clip(centre + half, p, 1)
-    accuracy, low, high, level = (100 * float(x) for x in (p, low, high, chance.mean()))
-    return Estimate(accuracy, low, high, level, n, len(sizes), float(2 * stdtr(freedom, -z)))

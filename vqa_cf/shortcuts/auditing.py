@@ -16,7 +16,7 @@ import pandas as pd
 from ..core.groups import copies_remark, with_one_name
 from ..core.items import Dataset, Item
 from ..core.options import Floats, Ints, Options
-from ..core.statistics import Estimate, Unmeasured, estimate
+from ..core.statistics import Estimate, Result, Unmeasured, estimate
 from .answers import Answers
 from .baselines import Models, PartialInputBaselines, Scores
 from vqa_cf.shortcuts.bias_analysis import (
@@ -26,7 +26,7 @@ from vqa_cf.shortcuts.bias_analysis import (
     among_distractors,
     balance,
     find_artifacts,
-    kinship,
+    mean_similarity,
     positions,
     similarity,
 )
@@ -50,7 +50,6 @@ from vqa_cf.shortcuts.findings import (
     RULES,
     WORD_ALPHA,
     Finding,
-    Result,
     Verdict,
     departure,
     joint_verdict,
@@ -215,7 +214,7 @@ def _measures(guessers: PartialInputBaselines) -> dict[str, Floats]:
             options.sizes - 1
         )
     if not isinstance(guessers.vectors, Unmeasured):
-        kin = kinship(options, guessers.vectors)
+        kin = mean_similarity(options, guessers.vectors)
         measures["similarity_right"] = kin[options.right]
         measures["similarity_distractors"] = among_distractors(options, kin)
     return measures
@@ -400,7 +399,8 @@ BY_LLM = "llm:"  # starts an entry of `choice_sources`
 def _pairs(dataset: Dataset, rng: np.random.Generator) -> list[Item]:
     pairs = []
     for item in dataset:
-        sources, theirs = (dict(item).get(n) for n in ("choice_sources", "original_distractors"))
+        extra = item.model_extra or {}
+        sources, theirs = extra.get("choice_sources"), extra.get("original_distractors")
         if not isinstance(sources, list) or not isinstance(theirs, list):
             continue
         options = zip(item.choices or [], sources, strict=False)

@@ -30,10 +30,10 @@ from ..runtime.devices import mixed_precision, pick_device, precision_key
 from ..runtime.pretrained import ModelSource, find_model, loading
 from vqa_cf.shortcuts.bias_analysis import (
     count_overlap,
-    kinship,
     lengths,
+    mean_similarity,
     times_right,
-    word_kinship,
+    word_similarity,
 )
 from .findings import PROBES
 from vqa_cf.shortcuts.probes import (
@@ -144,7 +144,7 @@ class PartialInputBaselines:
         self.options, self._dataset, self._models, self._seed = options, dataset, models, seed
         self.groups = find_groups(options)
         self.overlap = count_overlap(options)
-        self._kin = word_kinship(options)
+        self._kin = word_similarity(options)
         self._form = form_features(options, self._kin)
         self._ngrams = ngram_features(options, self._form, self.overlap)
 
@@ -205,7 +205,7 @@ class PartialInputBaselines:
             "odd_one_out": -self._kin,
             "odd_meaning_out": vectors
             if isinstance(vectors, Unmeasured)
-            else -kinship(options, vectors),
+            else -mean_similarity(options, vectors),
             "most_frequent": folds
             if isinstance(folds, Unmeasured)
             else times_right(options, folds),

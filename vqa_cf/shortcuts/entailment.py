@@ -25,18 +25,9 @@ from sklearn.linear_model import LogisticRegression
 from ..core.groups import make_folds
 from ..core.items import Item
 from ..core.options import Floats, Ints, Options, indicator
-from ..core.statistics import Estimate, Unmeasured
+from ..core.statistics import Estimate, Result, Unmeasured, mean_score
 from ..core.wording import ngrams, words
-from vqa_cf.shortcuts.answers import (
-    Guesser,
-    Trial,
-    favourite,
-    fold_trials,
-    guess,
-    mean_score,
-    related,
-    within,
-)
+from .answers import Guesser, Trial, favourite, fold_trials, guess, related, within
 from .baselines import Models, finetuned_scores
 from .bias_analysis import Balance
 from vqa_cf.shortcuts.findings import (
@@ -44,7 +35,6 @@ from vqa_cf.shortcuts.findings import (
     RULE_ALPHA,
     WORD_ALPHA,
     Finding,
-    Result,
     Verdict,
     against_chance,
     blind_verdict,

@@ -23,12 +23,11 @@ import pandas as pd
 
 from ..core.groups import gathered
 from ..core.items import Item
-from ..core.statistics import Estimate
-from .answers import Answers, answer_form, fold_trials, mean_score, related
+from ..core.statistics import Estimate, Result, mean_score
+from .answers import Answers, answer_form, fold_trials, related
 from vqa_cf.shortcuts.findings import (
     PROBE_ALPHA,
     Finding,
-    Result,
     Verdict,
     against_chance,
     departure,

@@ -15,7 +15,7 @@ import pandas as pd
 
 from ..core.groups import FEWEST_ITEMS
 from ..core.options import Floats, Ints
-from ..core.statistics import Estimate, Unmeasured
+from ..core.statistics import Estimate, Result, Unmeasured, mean_score
 from vqa_cf.shortcuts.answers import (
     Answers,
     Guesser,
@@ -23,7 +23,6 @@ from vqa_cf.shortcuts.answers import (
     favourite,
     fold_trials,
     guess,
-    mean_score,
     related,
     within,
 )
@@ -33,7 +32,6 @@ from vqa_cf.shortcuts.findings import (
     RULE_ALPHA,
     WORD_ALPHA,
     Finding,
-    Result,
     Verdict,
     against_chance,
     blind_verdict,

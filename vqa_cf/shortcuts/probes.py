@@ -20,9 +20,10 @@ from threadpoolctl import ThreadpoolController
 
 from ..core.options import Floats, Ints, LazyRows, Options, bag, indicator
 from ..core.wording import untag, words
-from .bias_analysis import OverlapCounts, kinship, lengths
+from .bias_analysis import OverlapCounts, lengths, mean_similarity
 
 # %% ../../nbs/11_blind_probes.ipynb #8010d002
+_WORTH_THREADS = 200_000  # values in a matrix of features
 _pools = cache(ThreadpoolController)  # finding them takes as long as fitting a small probe
 
 
@@ -78,7 +79,8 @@ def cross_validate(
 
     # One thread for each fold beats threads inside each of these small products.
     with _pools().limit(limits=1), ThreadPoolExecutor() as pool:
-        return np.asarray(sum(pool.map(scores, np.unique(folds))))
+        each = pool.map if features.size > _WORTH_THREADS else map
+        return np.asarray(sum(each(scores, np.unique(folds))))
 
 # %% ../../nbs/11_blind_probes.ipynb #074c721b
 _PART = 6000  # options; their features fit the processor's cache
@@ -199,7 +201,7 @@ def embedding_features(
 ) -> dict[str, LazyRows]:  # by probe
     """Features from frozen sentence and image-text models."""
     e, q = vectors.take(options.text_of), premises.take(options.owner)
-    shape = np.hstack([_relative(options, -kinship(options, vectors)), form])
+    shape = np.hstack([_relative(options, -mean_similarity(options, vectors)), form])
     cosines = LazyRows(len(e), lambda rows: e[rows] * q[rows]).map(lambda x: x.sum(axis=1))
     agreement = _relative(options, cosines, np.log1p(overlap.question))
 

@@ -22,7 +22,7 @@ from ..core.items import Item
 from ..core.options import SMALL, Floats, Ints, LazyRows, Options, is_large
 from ..core.wording import untag
 from ..encoders.text import TextEncoder, embed
-from ..shortcuts.bias_analysis import count_overlap, word_kinship
+from ..shortcuts.bias_analysis import count_overlap, word_similarity
 from vqa_cf.shortcuts.probes import (
     cross_validate,
     embedding_features,
@@ -107,7 +107,7 @@ class Adversaries:
         self._options = options = Options(items)
         self._training = training or ("parts" if is_large(len(options.owner)) else "whole")
         self._groups = find_groups(options).labels
-        overlap, form = count_overlap(options), form_features(options, word_kinship(options))
+        overlap, form = count_overlap(options), form_features(options, word_similarity(options))
         vectors = embed(text, [untag(option) for option in options.texts])
         premises = embed(text, [untag(item.premise) for item in options.items])
         grams = ngram_features(options, form, overlap)

@@ -24,22 +24,14 @@ from ..core.files import InputError
 from ..core.groups import FEWEST_ITEMS, FOLDS, find_groups, make_folds, too_few, with_one_name
 from ..core.items import Dataset, Item
 from ..core.options import SMALL, Floats, Ints, LazyRows, Options, blocks, is_large
-from ..core.statistics import Estimate, Unmeasured, estimate
+from ..core.statistics import Estimate, Result, Unmeasured, estimate
 from ..core.wording import is_fixed, untag
 from ..encoders.text import TextEncoder, embed
 from ..encoders.vision import ImageTextEncoder
 from ..shortcuts.auditing import Audit
-from ..shortcuts.bias_analysis import count_overlap, positions, word_kinship
+from ..shortcuts.bias_analysis import count_overlap, positions, word_similarity
 from ..shortcuts.evidence import SIGHTED, BlindReader, twin_sets, weigh, with_twin_groups
-from vqa_cf.shortcuts.findings import (
-    PROBE_ALPHA,
-    PROBES,
-    RULE_ALPHA,
-    Result,
-    Verdict,
-    departure,
-    too_wide,
-)
+from ..shortcuts.findings import PROBE_ALPHA, PROBES, RULE_ALPHA, Verdict, departure, too_wide
 from ..shortcuts.priors import question_types
 from ..shortcuts.probes import embedding_features, form_features
 from .adversaries import Adversaries, Training
@@ -94,7 +86,7 @@ def judge(dataset: Dataset, text: TextEncoder, seed: int = 0) -> dict[str, Resul
         return dict.fromkeys(_BLIND, Unmeasured("too few unrelated items to train on"))
     vectors = embed(text, [untag(option) for option in options.texts])
     premises = embed(text, [untag(item.premise) for item in options.items])
-    form = form_features(options, word_kinship(options))
+    form = form_features(options, word_similarity(options))
     features = embedding_features(options, form, count_overlap(options), vectors, premises)
     both, asked = features["question_answer"], premises.take(options.owner)
     features["question_answer"] = LazyRows(
