@@ -8,7 +8,7 @@ from ratios import Row
 
 import vqa_cf
 from vqa_cf.models.layers import train_tokenizer
-from vqa_cf.models.scorers import Pairs
+from vqa_cf.models.scorers import Pairs, unit_triples
 from vqa_cf.models.transformer import SingleStream, TransformerConfig
 from vqa_cf.runtime.devices import mixed_precision
 from vqa_cf.training.features import EncodedImage
@@ -24,20 +24,20 @@ def with_everything(item, other):
     return item.replace(**made)
 
 
-def separately(learner, lesson):
+def separately(learner, batch):
     """Eq. 4, with a batch of its own for each of the 8 questions and the 2 contrasts."""
 
     def run(rows):
-        texts = ([own[n] for n in rows.flatten()] for own in lesson.pairs[:2])
+        texts = ([own[n] for n in rows.flatten()] for own in batch.pairs[:2])
         with mixed_precision("cpu"):
-            return learner.model(Pairs(*texts, *(t[rows.flatten()] for t in lesson.pairs[2:])))
+            return learner.model(Pairs(*texts, *(t[rows.flatten()] for t in batch.pairs[2:])))
 
     loss, (delta, tau) = 0, vars(learner.objective).values()
-    for rows in lesson.questions.pairs.view(ITEMS, 8, 4).unbind(1):
+    for rows in batch.questions.pairs.view(ITEMS, 8, 4).unbind(1):
         loss = loss - run(rows).scores.view(ITEMS, 4).log_softmax(1)[:, 0].mean() / 8
-    for triples, weights in (lesson.answer_triples, lesson.image_triples):
+    for triples, weights in (batch.answer_triples, batch.image_triples):
         rows, triples = triples.unique(return_inverse=True)
-        loss = loss + delta * info_nce(run(rows).pooled, triples, tau) @ weights
+        loss = loss + delta * info_nce(*unit_triples(run(rows).pooled, triples), tau) @ weights
     return loss
 
 
@@ -46,23 +46,23 @@ def rows():
     scenes, rng = vqa_cf.generate_scenes(2 * ITEMS, questions=1).items, np.random.default_rng(0)
     items = list(map(with_everything, scenes[:ITEMS], scenes[ITEMS:]))
 
-    def seen(item, name):
+    def regions_of(item, name):
         regions, boxes = (rng.random((REGIONS, width), dtype="f") for width in (128, 4))
         return EncodedImage(regions, boxes, np.ones(REGIONS, dtype=bool))
 
-    lesson = ChoiceDataset(items, seen, PARTS).batch(range(ITEMS))
-    pieces = train_tokenizer([*lesson.pairs.questions, *lesson.pairs.options])
+    batch = ChoiceDataset(items, regions_of, PARTS).batch(range(ITEMS))
+    tokenizer = train_tokenizer([*batch.pairs.questions, *batch.pairs.options])
     model = SingleStream(
-        TransformerConfig("uniter", 128, len(pieces), width=128, inner=512), pieces
+        TransformerConfig("uniter", 128, len(tokenizer), width=128, inner=512), tokenizer
     )
-    learner = ChoiceLearner(model, ICTLoss(0.5, 0.5))
-    torch.testing.assert_close(learner(lesson), separately(learner, lesson), rtol=0.01, atol=0)
+    learner = ChoiceLearner(model, ICTLoss())
+    torch.testing.assert_close(learner(batch), separately(learner, batch), rtol=0.01, atol=0)
     adam = torch.optim.Adam(model.parameters(), 1e-4, fused=True)
 
     def step(loss):
         began = time.process_time()
         adam.zero_grad()
-        loss(learner, lesson).backward()
+        loss(learner, batch).backward()
         adam.step()
         return time.process_time() - began
 
