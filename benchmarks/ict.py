@@ -21,7 +21,7 @@ import pandas as pd
 import vqa_cf
 from vqa_cf.core import defaults
 from vqa_cf.core.options import best_option
-from vqa_cf.evaluation.explanations import explain, recalls
+from vqa_cf.evaluation.predictors import explain, recalls
 from vqa_cf.training.configs import CHOICE_PRESETS, make_choice_config
 from vqa_cf.training.features import RegionFeatures, Sources
 from vqa_cf.training.splits import divide, with_ads

@@ -7,9 +7,9 @@ import torch
 from ratios import Row
 
 import vqa_cf
-from vqa_cf.models.layers import train_tokenizer
+from vqa_cf.models.layers import TransformerConfig, train_tokenizer
 from vqa_cf.models.scorers import Pairs, unit_triples
-from vqa_cf.models.transformer import SingleStream, TransformerConfig
+from vqa_cf.models.transformer import SingleStream
 from vqa_cf.runtime.devices import mixed_precision
 from vqa_cf.training.features import EncodedImage
 from vqa_cf.training.ict import info_nce

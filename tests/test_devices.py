@@ -20,9 +20,9 @@ from vqa_cf.api.train_inpainter import load_spl
 from vqa_cf.data.scenes import planted_priors
 from vqa_cf.encoders.llm import LocalModel
 from vqa_cf.encoders.vision import HubDetector
-from vqa_cf.evaluation.explanations import explain
+from vqa_cf.evaluation.predictors import explain
 from vqa_cf.images.inpainters import Box, mask_of, remove
-from vqa_cf.models.transformer import FORMS
+from vqa_cf.models.layers import FORMS
 from vqa_cf.models.vqa_model import BackboneConfig, random_batch
 from vqa_cf.runtime.devices import in_batches
 from vqa_cf.training.configs import METHODS, build, make_choice_config, make_config

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from vqa_cf.reviewing.apply import apply_review as apply_review
     from vqa_cf.reviewing.widgets import explore as explore
     from vqa_cf.reviewing.widgets import review as review
+    from vqa_cf.training.ict import ict_loss as ict_loss
 
 # %% ../nbs/reference/package.ipynb #b559bb0d
 _HOMES = {
@@ -49,6 +50,7 @@ _HOMES = {
     "evaluate": "api.evaluate",
     "explore": "reviewing.widgets",
     "generate_scenes": "data.scenes",
+    "ict_loss": "training.ict",
     "inpaint": "api.inpaint",
     "load": "data.readers",
     "review": "reviewing.widgets",

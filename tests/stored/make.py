@@ -23,7 +23,7 @@ from vqa_cf.data.writing import write
 from vqa_cf.images import spl_training
 from vqa_cf.images.inpainters import remove
 from vqa_cf.images.spl import Architecture
-from vqa_cf.models.transformer import TransformerConfig
+from vqa_cf.models.layers import TransformerConfig
 from vqa_cf.reviewing.decisions import ReviewState, open_target
 from vqa_cf.training import configs
 from vqa_cf.training.splits import divide

@@ -21,7 +21,7 @@ from ..core import defaults
 from ..core.files import warn
 from ..core.wording import as_written
 from ..evaluation.predictors import EvaluationSet
-from ..models.transformer import FORMS
+from ..models.layers import FORMS
 from vqa_cf.reports.models import (
     MODEL_FILES,
     ModelReport,

@@ -24,7 +24,6 @@ from ..core.files import open_picture, thumbnail_url, write_rows
 from ..core.items import Dataset, Item
 from ..core.options import Floats, Prediction
 from ..core.statistics import intervals
-from ..evaluation.explanations import explain, recalls
 from vqa_cf.evaluation.metrics import (
     Predictor,
     choice_metrics,
@@ -34,7 +33,7 @@ from vqa_cf.evaluation.metrics import (
     rationales_of,
     summarise,
 )
-from ..evaluation.predictors import EvaluationSet, Speaker, shuffled
+from ..evaluation.predictors import EvaluationSet, Speaker, explain, recalls, shuffled
 from .pages import Card, as_page, data_url, templates
 from .plots import literal, svg_of, to_svg
 from ..runtime.cache import Vectors

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ..models.scorers import unit_triples
 from ..models.vqa_model import Batch, VQAModel
 from .features import Examples
 from .ict import info_nce
@@ -223,7 +224,9 @@ class ImageICT(Method):
             return loss
         used, triples = batch.triples.unique(return_inverse=True)
         z = model.join(_rows(batch.batch, used))
-        return loss.add(info_nce(z, triples, self.tau).sum(), alpha=self.delta / batch.originals)
+        return loss.add(
+            info_nce(*unit_triples(z, triples), self.tau).sum(), alpha=self.delta / batch.originals
+        )
 
     def predict(self, model: VQAModel, batch: Batch) -> Tensor:
         return self.base.predict(model, batch)

@@ -25,7 +25,7 @@ from ..core.files import InputError
 from ..core.items import Dataset, Item
 from ..data.readers import load
 from ..data.region_features import ImageRegions, open_features
-from ..models.transformer import FORMS
+from ..models.layers import FORMS
 from ..models.updn_san import BACKBONES
 from ..models.vqa_model import BackboneConfig
 from .baselines import CSS, LMH, ImageICT, LookAlikes, RUBi
@@ -197,7 +197,7 @@ def make_config(
         refuse_unused(name, without=without or None, delta=delta, tau=tau)
     else:
         parts = parts_without(without, ("i+", "i-", "i-ict"))
-        delta, tau = Contrast(0.5, 0.5).unless(delta, tau)
+        delta, tau = Contrast(defaults.DELTA, defaults.TAU).unless(delta, tau)
     choose("backbone", backbone, BACKBONES)
     choose("preset", preset, PRESETS)
     usual, staged = PRESETS[preset], method in ("two-stage", "ssl", "look-alikes")
@@ -338,7 +338,10 @@ def make_choice_config(
         raise InputError("villa perturbs the embeddings of our own backbones only")
     parts = None
     if method == "ict":
-        parts, (delta, tau) = parts_without(without, PARTS), Contrast(0.5, 0.5).unless(delta, tau)
+        parts, (delta, tau) = (
+            parts_without(without, PARTS),
+            Contrast(defaults.DELTA, defaults.TAU).unless(delta, tau),
+        )
     else:
         refuse_unused(method, without=without or None, delta=delta, tau=tau)
     if not method.startswith("mask-"):

@@ -21,8 +21,8 @@ from torch import nn
 from ..core.files import InputError
 from ..core.items import Item
 from ..core.options import Prediction, best_option, pick_by
-from ..models.layers import SubwordTokenizer, train_tokenizer
-from ..models.transformer import SingleStream, TransformerConfig, from_text_encoder
+from ..models.layers import SubwordTokenizer, TransformerConfig, train_tokenizer
+from ..models.transformer import SingleStream
 from ..models.vqa_model import Backbone, BackboneConfig
 from ..runtime.checkpoints import read_config, restore, save_checkpoint
 from ..shortcuts.answers import vqa_accuracy
@@ -43,7 +43,7 @@ from vqa_cf.training.features import (
     Sources,
 )
 from .loop import BatchSource, Epoch, Learner, fit, seeded
-from .multiple_choice import ChoiceDataset, ChoiceLearner
+from .multiple_choice import ChoiceDataset, ChoiceLearner, from_text_encoder
 from .splits import Splits, synthetic
 from .vocabulary import Vocabulary, learn_vocabulary
 
@@ -219,7 +219,7 @@ class TrainedScorer:
             "space": self.space and self.space.axes.shape,
         } | {name: getattr(self, name) for name in ("width", "models", "data", "legacy")}
         if isinstance(model := self.learner.model, SingleStream):
-            stored |= {"shape": asdict(model.shape), "pieces": model.pieces.config}
+            stored |= {"shape": asdict(model.config), "pieces": model.tokenizer.config}
         parts = {"model": model} | ({"space": self.space} if self.space else {})
         save_checkpoint(path, SCORER, stored, **parts)
 
