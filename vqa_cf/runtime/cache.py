@@ -107,10 +107,6 @@ class Cache:
 
         self._use(write)
 
-    def set(self, key: str, data: bytes) -> None:
-        """Store an entry."""
-        self.update({key: data})
-
 
 @contextmanager
 def open_cache() -> Iterator[Cache]:
