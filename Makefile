@@ -56,9 +56,9 @@ lab: .venv/.lab
 	$(BIN)/jupyter lab --notebook-dir=. nbs/00_tour.ipynb
 
 # conda-forge's Quarto only runs in its activated environment.
-ifeq ($(shell command -v quarto),)
+ifeq ($(shell command -v quarto 2>/dev/null),)
 WITH_QUARTO := micromamba run -p $(CURDIR)/.quarto-env
-QUARTO := .quarto-env/bin/quarto
+QUARTO_ENV := .quarto-env/bin/quarto
 endif
 
 .quarto-env/bin/quarto:
@@ -66,11 +66,11 @@ endif
 	{ echo "Install Quarto (https://quarto.org) or micromamba first." >&2; exit 1; }
 	micromamba create -qy -p $(CURDIR)/.quarto-env -c conda-forge 'quarto>=1.9'
 
-readme: setup $(QUARTO)
+readme: setup $(QUARTO_ENV)
 	$(WITH_QUARTO) $(BIN)/nbdev-readme
 
 # The browser tests need the whole site, so PAGES leaves them out.
-docs: setup $(QUARTO)
+docs: setup $(QUARTO_ENV)
 	$(WITH_QUARTO) $(BIN)/python scripts/build_site.py $(PAGES)
 	$(if $(PAGES),,VQA_CF_SITE=_docs $(BIN)/pytest tests/test_site_browser.py)
 	@echo "The site is in _docs. To read and search it: make serve-docs"
