@@ -7,6 +7,8 @@ import pytest
 
 import vqa_cf
 from vqa_cf import Dataset
+from vqa_cf.evaluation.harder_tests import fair_set
+from vqa_cf.shortcuts.baselines import Models
 
 
 def make(cli, kind, data, out):
@@ -14,6 +16,12 @@ def make(cli, kind, data, out):
     assert result.code == 0, result.err
     dropped = [json.loads(line) for line in (out / "dropped.jsonl").read_text().splitlines()]
     return vqa_cf.load(out / "dataset.jsonl"), {row["source_id"]: row["reason"] for row in dropped}
+
+
+@pytest.fixture(scope="module")
+def scenes(tmp_path_factory):
+    drawn = vqa_cf.generate_scenes(30, shortcuts={"distractor_style": 0.8})
+    return drawn.save(tmp_path_factory.mktemp("scenes"))
 
 
 def test_fair_keeps_items_as_they_are_and_accounts_for_the_rest(cli, scenes, tmp_path):
@@ -34,11 +42,15 @@ def test_adv_has_four_forms_of_each_fair_item_with_their_pictures(cli, scenes, t
         )
         for item in scenes
     ]
-    vqa_cf.inpaint(Dataset(refined, scenes.images), tmp_path / "painted", fast=True)
+    # Painting is slow, so only the fair items and one other get their pictures.
+    _, unfair = fair_set(scenes, Models())
+    chosen = (item for item in refined if item.id not in list(unfair)[1:])
+    vqa_cf.inpaint(Dataset(chosen, scenes.images), tmp_path / "painted", fast=True)
     painted = vqa_cf.load(tmp_path / "painted/dataset.jsonl")
+    sources = {item.id: item for item in (*refined, *painted)}
+    Dataset(sources.values()).write(painted.sources[0])
     adv, dropped = make(cli, "adv", painted.sources[0], tmp_path / "adv")
-    assert dropped == vqa_cf.evalset("fair", scenes, fast=True).dropped
-    kept, sources = len(scenes) - len(dropped), {item.id: item for item in painted}
+    assert dropped == unfair and (kept := len(scenes) - len(dropped))
     assert Counter(item.variant for item in adv) == dict.fromkeys(["A+A-", "I+", "A+", "A-"], kept)
     for item in adv:
         source = sources[item.source_id]

@@ -7,11 +7,10 @@ from llm_server import completion, error
 import vqa_cf
 
 
-@pytest.fixture
-def quiz(tmp_path):
-    scenes = vqa_cf.generate_scenes(8, shortcuts={"length": 1, "position": 1}).save(
-        tmp_path / "quiz"
-    )
+@pytest.fixture(scope="module")
+def quiz(tmp_path_factory):
+    scenes = vqa_cf.generate_scenes(4, shortcuts={"length": 1, "position": 1}, questions=1)
+    scenes = scenes.save(tmp_path_factory.mktemp("quiz"))
     return vqa_cf.Dataset((i.replace(split="test") for i in scenes), scenes.images)
 
 
@@ -43,25 +42,25 @@ def means(report):
 def test_a_chat_model_earns_only_what_it_reads(quiz, serve, answer, expected):
     report = vqa_cf.evaluate(vqa_cf.LLM("mock", serve(answer).url), quiz)
     assert means(report) == expected
-    assert ("120 replies gave no answer" in str(report)) == (not any(expected))
+    assert ("20 replies gave no answer" in str(report)) == (not any(expected))
     assert vqa_cf.score(report.predictions, quiz).accuracy == expected[0]
 
 
 def test_the_command_samples_resumes_and_compares(cli, quiz, serve, tmp_path):
-    quiz.write(data := tmp_path / "quiz/questions.jsonl")
+    quiz.write(data := quiz.images.parent / "questions.jsonl")
     flaky = serve(lambda body: error(400) if len(flaky.requests) == 5 else longest_if_seeing(body))
-    flags = ("--max-items", 10, "--no-rotations", "--llm-concurrency", 1)
+    flags = ("--max-items", 3, "--no-rotations", "--llm-concurrency", 1)
     command = ("evaluate", "mock", data, "--llm-url", flaky.url, "--out", tmp_path / "b", *flags)
     result = cli(*command)
     assert result.code == 2 and "repeat the command" in result.err
     assert not (tmp_path / "b").exists()
-    assert "14 items were left out" in cli(*command).out and len(flaky.requests) == 21
+    assert "1 items were left out" in cli(*command).out and len(flaky.requests) == 7
     metrics = json.loads((tmp_path / "b/metrics.json").read_text())["test"]
-    assert (metrics["items"], metrics["accuracy"], "every_rotation" in metrics) == (10, 100, False)
+    assert (metrics["items"], metrics["accuracy"], "every_rotation" in metrics) == (3, 100, False)
 
     vqa_cf.evaluate(vqa_cf.LLM("other", serve(lambda body: "C").url), data, tmp_path / "a")
     found = json.loads(cli("compare", tmp_path / "a", tmp_path / "b").out)["test"]
-    assert (found["gap"]["mean"], found["better"], found["unpaired"]) == (100, 10, 14)
+    assert (found["gap"]["mean"], found["better"], found["unpaired"]) == (100, 3, 1)
 
 
 def test_a_chat_model_answers_open_questions(quiz, serve):
@@ -76,7 +75,7 @@ def test_a_chat_model_answers_open_questions(quiz, serve):
 
 def test_vcr_gets_all_three_scores(quiz, serve, write_lines):
     rows = [
-        {"annot_id": f"val-{n}", "img_fn": quiz[3 * n].image, "objects": ["dog"]}
+        {"annot_id": f"val-{n}", "img_fn": quiz[n % 4].image, "objects": ["dog"]}
         | {"question": ["Why", [0], str(n)], "answer_choices": [["long one"], ["no"]]}
         | {"rationale_choices": [["as", [0], "is", str(n)], ["no"]]}
         | {"answer_label": n // 6, "rationale_label": n % 2}

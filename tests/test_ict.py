@@ -7,6 +7,7 @@ from torch import nn
 
 import vqa_cf
 from vqa_cf.encoders.vision import PixelEncoder
+from vqa_cf.training.splits import synthetic
 from vqa_cf.training.trainers import ChoiceTrainer
 
 QUICK = {"fast": True, "epochs": 1}
@@ -32,6 +33,16 @@ def data(made):
 @pytest.fixture
 def ads(made):
     return [made / "repaired", made / "painted"]
+
+
+@pytest.fixture
+def few(data, made):
+    """Four training items that have every counterfactual, and one to validate on."""
+    repaired = vqa_cf.load(made / "repaired/dataset.jsonl")
+    new = {item.source_id or item.id for item in repaired if synthetic(item).a_minus}
+    train = [item for item in data if item.split == "train" and item.id in new]
+    val = [item for item in data if item.split == "val"]
+    return vqa_cf.Dataset([*train[:4], val[0]], data.images, sources=data.sources)
 
 
 def edited(dataset, change):
@@ -71,8 +82,9 @@ def test_the_commands_agree(cli, made, tmp_path, monkeypatch):
     assert "was trained on" in seen.out
 
 
-def test_each_part_changes_the_loss_and_none_is_plain_training(data, ads):
-    reworded = edited(data, lambda item: item.replace(answer_plus=f"just {item.right_choice}"))
+def test_each_part_changes_the_loss_and_none_is_plain_training(few, ads):
+    ads = [vqa_cf.load(folder / "dataset.jsonl") for folder in ads]
+    reworded = edited(few, lambda item: item.replace(answer_plus=f"just {item.right_choice}"))
 
     def loss(**options):
         return vqa_cf.train(reworded, **QUICK, **options).history[0].loss
@@ -86,16 +98,22 @@ def test_each_part_changes_the_loss_and_none_is_plain_training(data, ads):
 
 
 def test_the_output_of_inpaint_needs_no_other_folder(made, tmp_path):
-    vqa_cf.inpaint(made / "repaired/dataset.jsonl", tmp_path, fast=True, inpainter="occlusion")
+    repaired = vqa_cf.load(made / "repaired/dataset.jsonl")
+    kept = [item.replace(split="train") for item in repaired.items[:4]]
+    kept.append(repaired[-1].replace(split="val"))
+    vqa_cf.inpaint(
+        vqa_cf.Dataset(kept, repaired.images), tmp_path, fast=True, inpainter="occlusion"
+    )
     notes = vqa_cf.train(tmp_path / "dataset.jsonl", method="ict", **QUICK).notes
     (note,) = (note for note in notes if "training items" in note and "A+" in note)
-    count = int(note.split()[1])
-    assert note.endswith(f"0 have A+, {count} have A-, {count} have I+, {count} have I-.")
+    assert note == "Of 4 training items, 0 have A+, 4 have A-, 4 have I+, 4 have I-."
 
 
 def test_a_run_resumes_to_the_same_bytes_and_test_labels_choose_nothing(
-    data, ads, tmp_path, monkeypatch
+    data, few, ads, tmp_path, monkeypatch
 ):
+    data = vqa_cf.Dataset([*few, data[-1]], data.images, sources=data.sources)
+    assert data[-1].split == "test"
     options, validate, calls = {"fast": True, "epochs": 2, "ads": ads}, ChoiceTrainer.validate, []
     vqa_cf.train(data, tmp_path / "whole", **options)
 
@@ -118,10 +136,12 @@ def test_a_run_resumes_to_the_same_bytes_and_test_labels_choose_nothing(
 @pytest.mark.parametrize("field", ["image_plus", "image_minus"])
 @pytest.mark.parametrize("backbone", ["uniter", "updn"])
 def test_a_nan_in_a_counterfactual_names_its_item(made, monkeypatch, field, backbone):
-    painted = vqa_cf.load(made / "painted/dataset.jsonl")
-    painted = edited(painted, lambda item: item.replace(answers=[item.right_choice]))
+    whole = vqa_cf.load(made / "painted/dataset.jsonl")
+    some = [*whole.items[:9], next(item for item in whole if item.split == "val")]
+    answered = (item.replace(answers=[item.right_choice]) for item in some)
+    painted = vqa_cf.Dataset(answered, whole.images, sources=whole.sources)
     names, encode = [getattr(item, field) for item in painted], PixelEncoder.encode
-    bad = next(item for item in painted.items[5:] if names.count(getattr(item, field)) == 1)
+    bad = next(item for item in painted.items[2:9] if names.count(getattr(item, field)) == 1)
 
     def spoiled(self, paths, *boxes):
         regions = encode(self, paths, *boxes)
@@ -144,7 +164,7 @@ def test_a_nan_in_a_loss_names_its_item(data):
         vqa_cf.train(odd, backbone=Fragile(172, 1), **QUICK)
 
 
-def test_a_run_that_diverges_late_says_how_to_start_again(data, tmp_path):
+def test_a_run_that_diverges_late_says_how_to_start_again(few, tmp_path):
     progress = tmp_path / "progress.safetensors"
 
     class Late(nn.Linear):
@@ -153,13 +173,13 @@ def test_a_run_that_diverges_late_says_how_to_start_again(data, tmp_path):
             return scores * (np.nan if progress.exists() else 1), pairs.regions[:, 0]
 
     with pytest.raises(vqa_cf.InputError, match="in epoch 2") as error:
-        vqa_cf.train(data, tmp_path, backbone=Late(172, 1), **QUICK | {"epochs": 2})
+        vqa_cf.train(few, tmp_path, backbone=Late(172, 1), **QUICK | {"epochs": 2})
     assert str(error.value).endswith(f"first delete {progress}") and progress.exists()
 
 
 @pytest.mark.parametrize("method", ["ict", "lmh+ict", "two-stage+ict", "css+ict"])
-def test_open_ended_models_take_the_pictures(data, made, tmp_path, method):
-    both = edited(data, lambda item: item.replace(answers=[item.right_choice]))
+def test_open_ended_models_take_the_pictures(few, made, tmp_path, method):
+    both = edited(few, lambda item: item.replace(answers=[item.right_choice]))
     options = {"backbone": "updn", "method": method, "ads": made / "painted", **QUICK}
     trained = vqa_cf.train(both, tmp_path, **options)
     assert (
@@ -201,19 +221,19 @@ def test_bad_settings_are_refused(cli, made, tmp_path, monkeypatch, flags, messa
 
 
 @pytest.mark.parametrize(("choices", "backbone"), [(True, "uniter"), (False, "updn")])
-def test_counterfactuals_make_ict_the_default_for_sets_with_answers(data, made, choices, backbone):
+def test_counterfactuals_make_ict_the_default_for_sets_with_answers(few, made, choices, backbone):
     def answered(item):
         item = item.replace(answers=[item.right_choice])
         return item if choices else item.replace(choices=None, answer=None)
 
     painted = edited(vqa_cf.load(made / "painted/dataset.jsonl"), answered)
-    report = vqa_cf.train(edited(data, answered), ads=painted, **QUICK)
+    report = vqa_cf.train(edited(few, answered), ads=painted, **QUICK)
     assert report.run["settings"]["backbone"] == backbone
-    assert any("21 have I-" in note for note in report.notes)
+    assert any("4 have I-" in note for note in report.notes)
 
 
-def test_a_lost_counterfactual_is_refused_unless_it_is_switched_off(data):
-    lost = edited(data, lambda item: item.replace(image_minus="gone.png"))
+def test_a_lost_counterfactual_is_refused_unless_it_is_switched_off(few):
+    lost = edited(few, lambda item: item.replace(image_minus="gone.png"))
     with pytest.raises(vqa_cf.InputError, match=r"field 'image_minus': gone\.png"):
         vqa_cf.train(lost, **QUICK)
     assert vqa_cf.train(lost, without=["i-"], **QUICK).history

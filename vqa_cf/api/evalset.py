@@ -7,6 +7,7 @@ __all__ = ['evalset']
 
 # %% ../../nbs/reference/api/evalset.ipynb #imports
 import shutil
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -18,72 +19,50 @@ from ..core.items import Dataset, Item
 from ..encoders.text import TextEncoder
 from ..encoders.vision import ImageTextEncoder
 from vqa_cf.evaluation.harder_tests import (
-    as_first_written,
+    adversarial_set,
     change_priors,
-    shift_pronouns,
-    unfair_items,
-    variants,
+    fair_set,
+    pronoun_shift_set,
 )
 from ..reports.evalsets import HARDER_FILES, ChangedPriorsReport, HarderReport
 from ..runtime.outputs import describe_run
-from ..shortcuts.baselines import Models
-from ..text.editing import unusable
 
-# %% ../../nbs/reference/api/evalset.ipynb #346588f9
-_Made = tuple[Dataset, dict[str, str]]  # a test; and why each item is not in it, by id
-
-
-def _fair(source: Dataset, models: Models, seed: int) -> _Made:
-    dropped = unfair_items(source, models, seed)
-    kept = (item.replace(source_id=item.id) for item in source if item.id not in dropped)
-    return Dataset(kept, source.images), dropped
-
-
-def _shifted(source: Dataset) -> _Made:
-    made = {item.id: unusable(item) or shift_pronouns(item) for item in source}
-    kept = (item for item in made.values() if isinstance(item, Item))
-    return Dataset(kept, source.images), {n: why for n, why in made.items() if isinstance(why, str)}
-
-
-def _plus_of(item: Item, source: Dataset) -> Path | None:
-    path = source.counterfactual(item.image_plus)
-    if item.image_plus and not path:
-        raise InputError(f"item {item.id!r}, field 'image_plus': {item.image_plus} was not found")
-    if path:
+# %% ../../nbs/reference/api/evalset.ipynb #copies
+def _find_image_plus(source: Dataset, out: str | Path | None) -> dict[str, Path]:
+    """The file of each I+, by its item's id; all must be readable."""
+    found = {}
+    for item in (item for item in source if item.image_plus):
+        if not (path := source.counterfactual(item.image_plus)):
+            raise InputError(
+                f"item {item.id!r}, field 'image_plus': {item.image_plus} was not found"
+            )
         open_picture(path)
-    return path
-
-
-_NOT_SYNTHETIC = "it has no A+, A- or I+; `debias` and `inpaint` make them"
-
-
-def _adversarial(source: Dataset, models: Models, seed: int, out: str | Path | None) -> _Made:
-    pluses = {item.id: path for item in source if (path := _plus_of(item, source))}
-    if pluses and out is None:
+        found[item.id] = path
+    if found and out is None:
         raise InputError("an adv set with I+ pictures needs an output folder to copy them to")
-    images = Path(out or "", "images") if pluses else source.images
+    return found
+
+
+def _with_copies(test: Dataset, image_plus: Mapping[str, Path], folder: Path) -> Dataset:
+    """An adv set whose images are all in one folder, under the hashes of their contents."""
 
     @cache
     def copied(path: Path) -> str:
         name = file_hash(path)[:24] + path.suffix
-        with whole_file(Path(images or "", name)) as partial:
+        with whole_file(folder / name) as partial:
             shutil.copyfile(path, partial)
         return name
 
-    bare = {
-        i.id: unusable(i) or _NOT_SYNTHETIC for i in source if not any(variants(i, i.image_plus))
-    }
-    if len(bare) == len(source):
-        return Dataset([]), bare
-    first = Dataset(map(as_first_written, source), source.images)
-    dropped, kept = bare | unfair_items(first, models, seed), list[Item]()
-    for item in (item for item in source if item.id not in dropped):
-        if pluses and (names := [copied(path) for path in source.pictures_of(item)]):
-            item = item.replace(image=names if isinstance(item.image, list) else names[0])
-        kept += variants(item, copied(pluses[item.id]) if item.id in pluses else None)
-    return Dataset(kept, images), dropped
+    def moved(item: Item) -> Item:
+        if dict(item)["variant"] == "I+":
+            return item.replace(image=copied(image_plus[str(item.source_id)]))
+        if names := [copied(path) for path in test.pictures_of(item)]:
+            return item.replace(image=names if isinstance(item.image, list) else names[0])
+        return item
 
+    return Dataset(map(moved, test), folder)
 
+# %% ../../nbs/reference/api/evalset.ipynb #346588f9
 def evalset(
     kind: str,
     data: Any,
@@ -120,10 +99,15 @@ def evalset(
         # To decide on every item, a probe must look at every picture.
         photos = defaults.MAX_PHOTOS if kind == "pronoun-shift" else 0
         models = choose_models(source, fast, text_model, image_model, photos, None, device)
-        if kind == "adv":
-            test, dropped = _adversarial(source, models, seed, out)
+        if kind == "fair":
+            test, dropped = fair_set(source, models, seed)
+        elif kind == "adv":
+            image_plus = _find_image_plus(source, out)
+            test, dropped = adversarial_set(source, models, seed)
+            if image_plus and out is not None:
+                test = _with_copies(test, image_plus, Path(out, "images"))
         else:
-            test, dropped = _fair(source, models, seed) if kind == "fair" else _shifted(source)
+            test, dropped = pronoun_shift_set(source)
         if not len(test):
             name, why = next(iter(dropped.items()))
             raise InputError(f"no item is left for the {kind} set (item {name!r}: {why})")

@@ -7,7 +7,6 @@ __all__ = ['evaluate']
 
 # %% ../../nbs/reference/api/evaluate.ipynb #imports
 import json
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,20 +14,9 @@ from typing import Any
 from torch import nn
 
 from .audit import prepare
-from .score import in_split
 from ..core.files import InputError, warn
-from ..core.items import Dataset
-from ..core.wording import as_written
 from ..encoders.llm import LLM
-from vqa_cf.evaluation.predictors import (
-    TRAINED,
-    Candidate,
-    EvaluationSet,
-    VLMPredictor,
-    kind_of_model,
-    open_model,
-    shuffled,
-)
+from ..evaluation.predictors import TRAINED, kind_of_model, open_model, select_items
 from vqa_cf.reports.models import (
     MODEL_FILES,
     ModelReport,
@@ -39,53 +27,19 @@ from vqa_cf.reports.models import (
 from ..runtime.devices import pick_device
 from ..runtime.outputs import describe_run, staged
 from ..training.configs import Features
-from ..training.splits import divide, require_answers, split_of
-from ..training.trainers import Trained
+from ..training.splits import split_of
 
 # %% ../../nbs/reference/api/evaluate.ipynb #d0909d66
 _FILES = ("predictions.json", *MODEL_FILES)
 
 
-def _picks_options(candidate: Candidate, dataset: Dataset) -> bool:
-    if isinstance(candidate.trained, Trained):
-        if all(item.choices for item in dataset):
-            require_answers(dataset.items)
-        return False
-    return any(item.choices for item in dataset)
-
-
-def _exam(
-    dataset: Dataset, candidate: Candidate, choices: bool, split: str | None
-) -> EvaluationSet:
-    test = [item for item in dataset if item.split == "test"]
-    asked = in_split(dataset, split) if split else test or list(dataset)
-    with suppress(InputError):  # then it cannot be the training data
-        trained = None if split else candidate.trained
-        if (
-            trained
-            and (drawn := divide(dataset.items, choices, trained.legacy)).digest == trained.data
-        ):
-            return EvaluationSet(dataset, {"val": drawn.val, "test": drawn.test}, asked)
-    splits = {"val": [item for item in dataset if not split and split_of(item) == "val"]}
-    for name in dict.fromkeys(map(split_of, asked)):
-        splits[name] = [item for item in asked if split_of(item) == name]
-    return EvaluationSet(dataset, splits, asked)
-
-
-def _narrowed(exam: EvaluationSet, choices: bool, most: int | None, seed: int) -> EvaluationSet:
-    """Only the items of the model's task, and at most so many of each split."""
-    if most is not None and most < 1:
-        raise InputError(f"max items must be 1 or more; got {most}")
-    kept = {item.id for item in exam.items if item.choices or not choices}
-    if most:
-        parts = ([item for item in part if item.id in kept] for part in exam.splits.values())
-        kept = {item.id for part in parts for item in shuffled(part, seed)[:most]}
-    splits = {name: [i for i in part if i.id in kept] for name, part in exam.splits.items()}
-    if not (predicted := [item for item in exam.predicted if item.id in kept]):
-        raise InputError(
-            f"item {exam.predicted[0].id!r}, field 'choices': missing, as in its whole split"
-        )
-    return EvaluationSet(exam.dataset, splits, predicted)
+def _refuse_own_folder(model: str | Path | LLM | None, out: str | Path | None) -> None:
+    if model and kind_of_model(model) == TRAINED and out is not None:
+        path = Path(str(model)).resolve()
+        if Path(out).resolve() == (path if path.is_dir() else path.parent):
+            raise InputError(
+                f"{out}: the model's own report would be overwritten; choose another folder"
+            )
 
 
 def evaluate(
@@ -122,61 +76,32 @@ def evaluate(
         The predictions, and the scores with and without the pictures.
     """
     for one in (model, rationale_model):
-        if one and kind_of_model(one) == TRAINED and out is not None:
-            path = Path(str(one)).resolve()
-            if Path(out).resolve() == (path if path.is_dir() else path.parent):
-                raise InputError(
-                    f"{out}: the model's own report would be overwritten; choose another folder"
-                )
+        _refuse_own_folder(one, out)
     dataset, device = prepare(data, out, _FILES, seed), pick_device(device)
-    candidate = open_model(model, dataset, features, backbone, rotations, device)
-    if candidate.trained and candidate.trained.legacy:  # it learned the options with their letters
-        items = map(as_written, dataset)
-        dataset = Dataset(
-            items,
-            dataset.images,
-            sources=dataset.sources,
-            format=dataset.format,
-            skipped=dataset.skipped,
-        )
+    first = open_model(model, dataset, features, backbone, rotations, device)
+    dataset = first.as_trained(dataset)
     second = rationale_model and open_model(rationale_model, dataset, features, None, False, device)
-    choices = _picks_options(candidate, dataset)
-    say = None if choices else candidate.speaker()
-    whole = _exam(dataset, candidate, choices, split)
-    exam = _narrowed(whole, choices, max_items, seed)
-    notes = candidate.check(list(exam.predicted), exam.items)
-    if left := len(whole.items) - len(exam.items):
-        why = "beyond `max_items`, or without options" if max_items else "without options"
-        notes.append(f"{left:,} items were left out: {why}.")
-    if unread := sum(dict(item).get("reviewed") is False for item in exam.items):
-        notes.append(f"{unread:,} of the items are synthetic, and nobody has reviewed them.")
+    answer = None if first.is_multiple_choice(dataset) else first.open_predictor()
+    asked, notes = select_items(dataset, first, split, max_items, seed)
     for note in notes:
         warn(note)
-    settings: dict[str, Any] = candidate.settings | {
-        "split": split,
-        "max_items": max_items,
-        "device": device,
-    }
-    models = candidate.models | (
-        {f"rationale {k}": v for k, v in second.models.items()} if second else {}
+
+    settings = {**first.settings, "split": split, "max_items": max_items, "device": device}
+    others = {f"rationale {role}": name for role, name in second.models.items()} if second else {}
+    run = describe_run(
+        "evaluate", dataset, settings.pop("seed", seed), settings, first.models | others
     )
-    run = describe_run("evaluate", dataset, settings.pop("seed", seed), settings, models)
-    if say:
-        report = assess_answers(say, exam, run)
+    if answer:
+        report = assess_answers(answer, asked, run)
     else:
-        reasoner = second.chooser(exam.items) if second else None
-        report = assess_choices(candidate.chooser(exam.items), exam, run, reasoner)
+        for_rationales = second.predictor(asked.items) if second else None
+        report = assess_choices(first.predictor(asked.items), asked, run, for_rationales)
+
     if second and not any("rationale" in table for table in report.tables.values()):
         notes.append("No item has labelled rationales, so the second model was not asked.")
-    if isinstance(talker := candidate.other, VLMPredictor) and talker.faults:
-        faults = ", ".join(f"{fault}: {count:,}" for fault, count in talker.faults.items())
-        notes.append(
-            f"{talker.faults.total():,} replies gave no answer, and count as wrong ({faults})."
-        )
-    names = ", ".join(sorted({*map(split_of, exam.predicted)}))
-    report = replace(
-        report, notes=(*notes, f"Predictions for {len(exam.predicted):,} items: {names}.")
-    )
+    names = ", ".join(sorted({*map(split_of, asked.predicted)}))
+    notes += [*first.fault_notes(), f"Predictions for {len(asked.predicted):,} items: {names}."]
+    report = replace(report, notes=tuple(notes))
     if out is not None:
         with staged(Path(out), _FILES, dataset, run) as stage:
             (stage / _FILES[0]).write_text(json.dumps(report.predictions) + "\n", encoding="utf-8")
