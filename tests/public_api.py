@@ -72,6 +72,13 @@ def _members(name, cls):
             yield from _arguments(f"{name}.{member}", getattr(cls, member))
 
 
+def result_classes(function):
+    """Those of our classes that a function is declared to return."""
+    returned = inspect.signature(function).return_annotation
+    classes = filter(inspect.isclass, typing.get_args(returned) or [returned])
+    return [cls for cls in classes if cls.__module__.startswith("vqa_cf")]
+
+
 def describe(name, thing):
     """The facts about one function or class."""
     if inspect.isclass(thing):
@@ -83,13 +90,11 @@ def describe(name, thing):
         yield name, "function"
         yield from _arguments(name, thing)
         # A result is known by the call that gives it, so its class is free to move.
-        returned = inspect.signature(thing).return_annotation
-        for cls in typing.get_args(returned) or [returned]:
-            if inspect.isclass(cls) and cls.__module__.startswith("vqa_cf"):
-                if cls.__name__ in vqa_cf.__all__:
-                    yield f"{name}() is {cls.__name__}", "result"
-                else:
-                    yield from _members(f"{name}()", cls)
+        for cls in result_classes(thing):
+            if cls.__name__ in vqa_cf.__all__:
+                yield f"{name}() is {cls.__name__}", "result"
+            else:
+                yield from _members(f"{name}()", cls)
     else:
         yield name, "value"
 

@@ -392,3 +392,19 @@ def test_the_documented_example_is_recognised(save, format):
     data = load(save(text, name))
     assert data.format == format and data[0].image.endswith(".jpg")
     assert data[0].answer or format in ("vqa", "visual7w", "sugarcrepe")
+
+
+def test_class_names_and_pictures_are_read_from_any_arrow_table(tmp_path):
+    features = {"image": datasets.Image(), "label": datasets.ClassLabel(names=["B", "A"])}
+    columns = {"image": [Image.new("RGB", (4, 4), "red")] * 2, "label": [0, -1]}
+    data = datasets.Dataset.from_dict(columns, features=datasets.Features(features))
+    data.to_parquet(tmp_path / "quiz.parquet")
+    datasets.DatasetDict(val=data).save_to_disk(tmp_path / "saved")
+
+    first, second = (row.fields for row in file_formats.open_hugging_face(data).rows)
+    assert (first["label"], second) == ("B", {"image": first["image"]})
+    parquet = file_formats.open_parquet(tmp_path / "quiz.parquet")
+    assert [row.fields for row in parquet.rows] == [first, second]
+    assert file_formats.open_saved(tmp_path / "saved").first() == {**first, "split": "val"}
+    with pytest.raises(InputError, match="name the file in it"):
+        file_formats.open_saved(tmp_path)

@@ -1,4 +1,5 @@
 import json
+from pkgutil import resolve_name
 
 import pytest
 from public_api import SNAPSHOT, breaks, describe, record, surface
@@ -9,6 +10,21 @@ def test_the_public_surface_is_as_recorded():
     facts = surface(recorded)
     assert breaks(recorded, facts) == []
     assert sorted(facts.keys() - recorded.keys()) == [], "new; run `make record-api`"
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("data.planted_priors.planted_priors", "data.scenes.planted_priors"),
+        ("encoders.processes.together", "runtime.distributed.distributed_context"),
+        ("models.answerers.Answerer", "models.vqa_model.VQAModel"),
+        ("training.album.Sources", "training.features.Sources"),
+        ("training.senses.Senses", "training.features.FeatureExtractor"),
+        ("training.senses.Sources", "training.features.Sources"),
+    ],
+)
+def test_an_older_import_path_gives_the_same_object(old, new):
+    assert resolve_name(f"vqa_cf.{old}") is resolve_name(f"vqa_cf.{new}")
 
 
 def facts_of(function):

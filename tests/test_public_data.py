@@ -1,9 +1,14 @@
 import json
+from functools import lru_cache
 
 import pytest
 
 import vqa_cf
 from vqa_cf.data.writing import write
+
+# Several tests use these sets, and items cannot be changed, so each is read once.
+SHARED = ("visual7w", "aokvqa", "gd_vcr")
+load = lru_cache(vqa_cf.load)
 
 
 @pytest.mark.parametrize(
@@ -17,7 +22,7 @@ from vqa_cf.data.writing import write
 def test_the_audit_is_level_with_a_plain_logistic_regression(
     public_data, name, items, pictured, reference
 ):
-    data = vqa_cf.load(public_data / name)
+    data = load(public_data / name)
     assert (len(data), sum(bool(data.pictures_of(item)) for item in data)) == (items, pictured)
     audit = vqa_cf.audit(data, fast=True)
     assert audit.probes["answer_only"].accuracy >= reference - 2
@@ -25,7 +30,7 @@ def test_the_audit_is_level_with_a_plain_logistic_regression(
 
 
 def test_aokvqa_has_coco_objects_and_captions(public_data):
-    data = vqa_cf.load(public_data / "aokvqa/aokvqa_v1p0_val.json")
+    data = load(public_data / "aokvqa/aokvqa_v1p0_val.json")
     pictured = [item for item in data if data.pictures_of(item)]
     assert all(item.caption and item.objects is not None for item in pictured)
     assert len({item.image for item in pictured if any(o.polygon for o in item.objects)}) == 30
@@ -57,7 +62,7 @@ def test_vcr(public_data):
     ],
 )
 def test_every_data_set_loads_whole(public_data, name, format, items, options):
-    data = vqa_cf.load(public_data / name)
+    data = (load if name.startswith(SHARED) else vqa_cf.load)(public_data / name)
     assert (data.format, len(data)) == (format, items)
     assert {len(item.choices or []) for item in data} == {options}
     assert all(item.image and (item.answer is not None or item.answers) for item in data)
@@ -68,7 +73,7 @@ def test_every_data_set_loads_whole(public_data, name, format, items, options):
 
 def test_aokvqa_is_written_back_as_published(public_data, tmp_path):
     path = public_data / "aokvqa/aokvqa_v1p0_val.json"
-    written = json.loads(write(vqa_cf.load(path), tmp_path / "val.json", "aokvqa").read_bytes())
+    written = json.loads(write(load(path), tmp_path / "val.json", "aokvqa").read_bytes())
     joined = ("objects", "caption")
     rows = [{k: v for k, v in row.items() if k not in joined} for row in written]
     assert rows == json.loads(path.read_bytes())

@@ -96,7 +96,7 @@ def test_a_window_passes_over_what_another_decided_and_hears_of_a_clash(quiz):
     assert verdicts(one) == {"red": "rejected", "green": "rejected"}
 
 
-def test_joined_files_keep_the_later_word(quiz):
+def test_joined_files_keep_the_later_decision(quiz):
     page, path = vqa_cf.review(quiz), quiz.with_name("quiz.decisions.jsonl")
     page.decide("red", "accept")
     shared_start = path.read_text()

@@ -41,7 +41,7 @@ def opened(*arguments):
     command = [sys.executable, "-c", f"{heed}; from vqa_cf.cli import main; main()"]
     command += arguments
     flags = [
-        *("--no-sandbox", "--disable-quic", "--disable-background-networking"),
+        *("--no-sandbox", "--disable-gpu", "--disable-quic", "--disable-background-networking"),
         "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     ]
     with subprocess.Popen([*command, "--no-browser"], stdout=subprocess.PIPE, text=True) as server:

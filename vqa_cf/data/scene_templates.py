@@ -303,9 +303,8 @@ class Scenes(Dataset):
         images.mkdir(parents=True, exist_ok=True)
         questions.unlink(missing_ok=True)  # old questions must not sit beside new pictures
         for name, scene in self._scenes.items():
-            Image.fromarray(scene.draw()).save(
-                images / name, compress_level=1
-            )  # four times as fast
+            # The pixels are the same at any level, and this one is four times as fast.
+            Image.fromarray(scene.draw()).save(images / name, compress_level=1)
         Dataset(self).write(questions)
         return Scenes(self, self._scenes, images, [questions])
 
