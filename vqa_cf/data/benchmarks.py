@@ -431,7 +431,7 @@ def _answers(annotation: Row, image_id: str) -> dict[str, Any]:
         fields["answers"] = [entry["answer"] for entry in fields["answers"]]
     except (KeyError, TypeError):
         raise InputError(
-            f"{annotation.place}, field 'answers': expected a list of objects, each with an 'answer'"
+            f"{annotation.place}, field 'answers': expected a list of objects with an 'answer'"
         ) from None
     return fields
 

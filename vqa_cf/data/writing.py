@@ -327,14 +327,12 @@ def _save_table(rows: list[Record], path: Path, to: str) -> None:
 
 def _save(dataset: Dataset, path: Path, partial: Path, to: str) -> None:
     records, images, reader = [_exported_record(item) for item in dataset], dataset.images, to
-    stale_originals = sum(
+    stale = sum(
         any(name in (item.model_extra or {}) and name not in record for name in _SPELLED_OUT)
         for item, record in zip(dataset, records, strict=True)
     )
-    if stale_originals:
-        warn(
-            f"{stale_originals:,} items lose a field ending in `_orig` that is not their right option"
-        )
+    if stale:
+        warn(f"{stale:,} items lose a field ending in `_orig` that is not their right option")
     if to == "parquet":
         save_parquet(records, partial, images)
         rows = [{k: v for k, v in r.items() if k != "image_path"} for r in records]

@@ -456,7 +456,7 @@ class Review:
         self._attempt(lambda: message)
 
     def to_frame(self) -> pd.DataFrame:
-        """A row for each decided item: its `id`, `verdict`, `question`, `also_right` and `edits`."""
+        """Each decided item's `id`, `verdict`, `question`, `also_right` and `edits`."""
         self._state.refresh()
         return self._state.to_frame()
 
@@ -567,7 +567,7 @@ class Explorer:
         return self.search.value.strip().casefold() in "\n".join(texts).casefold()
 
     def to_frame(self) -> pd.DataFrame:
-        """A row for each item that passes the filters, with its `guessable` score and its `flags`."""
+        """Each item that passes the filters, with its `guessable` score and its `flags`."""
         table = self._table
         passes = table["flags"].map(lambda own: self.flag.value in (None, *own))
         for name, menu in (("type", self.type), ("split", self.split)):
