@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 from ratios import Row
 
 from vqa_cf.encoders.llm import LLM, connect
-from vqa_cf.text.refinement import Prompts, References, read_draft
+from vqa_cf.text.drafts import Prompts, References, read_draft
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from llm_server import Server, draft
@@ -18,14 +18,14 @@ LATENCY = 0.25
 
 
 def rate(url, concurrency, count):
-    asker = connect(
+    client = connect(
         LLM("stand-in", url, concurrency=concurrency), "cpu", {"models": {}, "settings": {}}
     )
     prompts, names = Prompts(None, None, 0), [f"{concurrency} {n}" for n in range(count)]
     requests = [prompts.request(name, References(question=name, answer="a"), 3) for name in names]
     start = time.perf_counter()
-    answers = asker.ask(requests, lambda n, text: read_draft(text, 3), [1] * count)
-    assert all(answer.value for answer in answers) and asker.usage.requests == count
+    answers = client.ask(requests, lambda n, text: read_draft(text, 3), [1] * count)
+    assert all(answer.value for answer in answers) and client.usage.requests == count
     return count / (time.perf_counter() - start)
 
 

@@ -17,7 +17,6 @@ import vqa_cf
 from vqa_cf import InputError
 from vqa_cf.runtime.cache import cached_vectors
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="forks, and limits file sizes")
 pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="forks, and limits file sizes"),
     pytest.mark.usefixtures("one_cpu_thread"),  # no GPU or pool of threads survives a fork
@@ -27,9 +26,6 @@ pytestmark = [
 @pytest.fixture(scope="module")
 def inputs(tmp_path_factory):
     return make_inputs(tmp_path_factory.mktemp("inputs"))
-
-
-pytestmark = pytest.mark.usefixtures("one_cpu_thread")  # no GPU or pool of threads survives a fork
 
 
 def forked(*jobs):
@@ -180,8 +176,9 @@ def test_a_damaged_picture_is_painted_again(inputs, tmp_path):
     assert run(*command) == 0 and contents(out) == whole
 
 
-def test_a_reused_folder_loses_the_last_runs_files_and_no_others(scenes, tmp_path):
-    report, out = vqa_cf.debias(scenes, fast=True), tmp_path / "out"
+def test_a_reused_folder_loses_the_last_runs_files_and_no_others(tmp_path):
+    scenes, out = vqa_cf.generate_scenes(12), tmp_path / "out"
+    report = vqa_cf.debias(scenes, strategy="groups", fast=True)
     report.save(out, to="csv")
     for name in ("dataset.tsv", "llm.csv"):
         (out / name).write_text("the user's own")

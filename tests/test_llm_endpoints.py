@@ -1,12 +1,13 @@
 """What servers really send, and what a run makes of it."""
 
 import json
-import subprocess
+import multiprocessing
+import sqlite3
 import sys
 import threading
 import time
 from collections import Counter
-from pathlib import Path
+from contextlib import closing
 
 import pytest
 from llm_server import completion, draft, error, form
@@ -19,17 +20,35 @@ COLOURS = ["red", "green", "blue", "pink", "grey", "brown", "black", "white"]
 KEY = "sk-test-0123456789"
 
 
+ROWS = [
+    {
+        "id": f"q{n}",
+        "question": f"What colour is door {n}?",
+        "choices": [COLOURS[n % 8], "wood", "glass", "steel"],
+        "answer": 0,
+    }
+    for n in range(16)
+]
+
+
 @pytest.fixture
 def quiz(write_lines):
-    return write_lines(
-        {
-            "id": f"q{n}",
-            "question": f"What colour is door {n}?",
-            "choices": [COLOURS[n % 8], "wood", "glass", "steel"],
-            "answer": 0,
-        }
-        for n in range(16)
-    )
+    return write_lines(ROWS)
+
+
+@pytest.fixture(scope="module")
+def without_llm():
+    return vqa_cf.debias(
+        vqa_cf.Dataset(vqa_cf.Item(**row) for row in ROWS), fast=True
+    ).dataset.items
+
+
+@pytest.fixture
+def waits(monkeypatch):
+    """The seconds of each pause before a repeated request; the pauses are skipped."""
+    asked = []
+    monkeypatch.setattr(time, "sleep", asked.append)
+    return asked
 
 
 def good(body):
@@ -49,9 +68,9 @@ def debias(cli, quiz, url, *options, out="out"):
 
 
 def ask(url, count=1, **settings):
-    asker = connect(LLM("m", url, **settings), "cpu", {"models": {}, "settings": {}})
+    client = connect(LLM("m", url, **settings), "cpu", {"models": {}, "settings": {}})
     requests = [Request((("user", str(n)),), schema={"type": "object"}) for n in range(count)]
-    return asker.ask(requests, lambda n, text: text, [1] * count)
+    return client.ask(requests, lambda n, text: text, [1] * count)
 
 
 def said(body):
@@ -98,18 +117,18 @@ BAD_REPLIES = {
 
 
 @pytest.mark.parametrize("fault", BAD_REPLIES)
-def test_bad_replies_are_counted_and_change_nothing(cli, quiz, serve, fault):
+def test_bad_replies_are_counted_and_change_nothing(cli, quiz, serve, without_llm, fault):
     replies = BAD_REPLIES[fault]
     server = serve(lambda body: replies[len(server.requests) % len(replies)])
     result = debias(cli, quiz, server.url, "--llm-tries", 2)
-    plain = vqa_cf.debias(quiz, fast=True)
-    assert result.items == plain.dataset.items and len(result.items) > 0
+    assert result.items == without_llm and len(result.items) > 0
     assert result.llm["faults"] == {fault: 32} and f"{fault} (32)" in result.out
     assert result.llm["outcomes"]["unchanged"] == len(result.items)
     assert "unusable" in said(server.requests[-1])
 
     server.answer = good  # none of them was cached
-    assert debias(cli, quiz, server.url, out="again").llm["usage"]["requests"] == 16
+    again = vqa_cf.debias(quiz, fast=True, llm=LLM("m", server.url))
+    assert again.to_dict()["llm"]["usage"]["requests"] == 16
 
 
 @pytest.mark.parametrize(
@@ -136,7 +155,7 @@ def test_wrong_settings_stop_the_run_at_once(cli, quiz, serve, monkeypatch, repl
     assert KEY[:12] not in result.err
 
 
-def test_a_wrong_url_stops_the_run(cli, quiz, serve):
+def test_a_wrong_url_stops_the_run(cli, quiz, serve, waits):
     server = serve(good)
     assert "ends in /v1" in debias(cli, quiz, server.url.removesuffix("/v1")).err
     server.close()
@@ -174,21 +193,16 @@ def test_nothing_is_sent_unless_asked(cli, quiz, serve, monkeypatch, tmp_path):
     assert "64 requests: about" in dry.out and not server.requests and not out.exists()
 
 
-def test_retry_after_is_honoured(serve):
-    times = []
-
-    def answer(body):
-        times.append(time.monotonic())
-        return error(429, Retry_After=1) if len(times) == 1 else "fine"
-
-    assert ask(serve(answer).url)[0].value == "fine"
-    assert len(times) == 2 and times[1] - times[0] >= 0.95
+def test_retry_after_is_honoured(serve, waits):
+    server = serve(lambda body: error(429, Retry_After=7) if len(server.requests) == 1 else "fine")
+    assert ask(server.url)[0].value == "fine"
+    assert len(server.requests) == 2 and waits == [7]
 
 
-def test_a_time_out_costs_one_item(serve):
+def test_a_time_out_costs_one_item(serve, waits):
     release = threading.Event()
     server = serve(lambda body: "late" if said(body) == "1" and release.wait(30) else "fine")
-    answers = ask(server.url, count=3, timeout=1)
+    answers = ask(server.url, count=3, timeout=0.25)
     release.set()
     assert [answer.value for answer in answers] == ["fine", None, "fine"]
     assert answers[1].faults == ["request failed: timed out"]
@@ -236,6 +250,7 @@ def test_the_cap_holds_and_a_rerun_goes_on(cli, quiz, serve):
     assert len(server.requests) == 16 and second.llm["reworded"] == 16
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
 def test_a_killed_run_resumes_without_paying_twice(cli, quiz, serve):
     stuck, release = threading.Event(), threading.Event()
 
@@ -246,16 +261,19 @@ def test_a_killed_run_resumes_without_paying_twice(cli, quiz, serve):
         return good(body)
 
     server, out = serve(answer), quiz.parent / "out"
-    command = [Path(sys.executable).with_name("vqa-cf"), "debias", quiz, "--out", out, "--fast"]
-    process = subprocess.Popen(
-        [*command, "--llm", "m", "--llm-url", server.url, "--llm-concurrency", "1"]
-    )
+    arguments = cli, quiz, server.url, "--llm-concurrency", 1
+    process = multiprocessing.get_context("fork").Process(target=debias, args=arguments)
+    process.start()
     try:
         assert stuck.wait(120)
-        time.sleep(1)  # for the ninth reply to reach the disk
+        deadline = time.monotonic() + 30
+        with closing(sqlite3.connect(quiz.parent / "cache/cache.db")) as cache:
+            while cache.execute("SELECT count(*) FROM Cache").fetchall() < [(9,)]:
+                assert time.monotonic() < deadline, "the ninth reply never reached the disk"
+                time.sleep(0.01)
     finally:
         process.kill()
-        process.wait()
+        process.join()
         release.set()
     assert not out.exists()
     answered, server.answer, server.requests = server.requests[:9], good, []

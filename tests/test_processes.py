@@ -1,6 +1,7 @@
 """Two CPU processes on loopback, against one."""
 
 import json
+import multiprocessing
 import os
 import signal
 import socket
@@ -11,6 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import launched
+import notebook_runner  # noqa: F401  (it tells the fork server which libraries to load)
 import psutil
 import pytest
 import torch
@@ -19,6 +21,7 @@ from jobs import commands, contents, make_inputs, run
 from safetensors.torch import load_file
 
 VQA_CF = ("--no_python", Path(sys.executable).with_name("vqa-cf"))
+LOCAL = {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
 pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback device"),
     pytest.mark.usefixtures("one_cpu_thread"),  # the same arithmetic as the launched processes
@@ -41,10 +44,9 @@ def launch(*arguments, port=None, **environment):
         "127.0.0.1",
     ]
     command = ["-m", "accelerate.commands.launch", *options, "--main_process_port"]
-    local = {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
     with subprocess.Popen(
         [sys.executable, *map(str, [*command, port or free_port(), *arguments])],
-        env=os.environ | local | environment,
+        env=os.environ | LOCAL | environment,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
@@ -61,10 +63,36 @@ def finish(launcher):
     return out, err
 
 
-def test_two_processes_do_the_work_of_one(tmp_path, monkeypatch):
+def by_accelerate(inputs, out):
+    with launch(launched.__file__, inputs, out) as launcher:
+        return finish(launcher)
+
+
+def by_forking(inputs, out):
+    """The same two processes in the launcher's environment, with the libraries already loaded."""
+    group = {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1"}
+    common = os.environ | LOCAL | group | {"MASTER_PORT": str(free_port())}
+    logs = [inputs / "stdout", inputs / "stderr"]
+    workers = [
+        multiprocessing.get_context("forkserver").Process(
+            target=launched.as_worker,
+            args=(common | {"RANK": rank, "LOCAL_RANK": rank}, logs, inputs, out),
+            daemon=True,
+        )
+        for rank in "01"
+    ]
+    for worker in workers:
+        worker.start()
+    for worker in workers:
+        worker.join(900)
+    assert [worker.exitcode for worker in workers] == [0, 0], logs[1].read_text()
+    return [log.read_text() for log in logs]
+
+
+@pytest.mark.parametrize("start", [by_forking, pytest.param(by_accelerate, marks=pytest.mark.slow)])
+def test_two_processes_do_the_work_of_one(tmp_path, monkeypatch, start):
     inputs, one, two = make_inputs(tmp_path / "inputs"), tmp_path / "one", tmp_path / "two"
-    with launch(launched.__file__, inputs, two) as launcher:
-        out, err = finish(launcher)
+    out, err = start(inputs, two)
     first, second = both = [json.loads((two / f"{rank}.json").read_text()) for rank in (0, 1)]
 
     for own, computed in zip(both, (["a", "aa", "aaaaa"], ["aaa", "aaaa"]), strict=True):

@@ -38,12 +38,12 @@ from vqa_cf.shortcuts.blind_readers import (
     rotations,
 )
 from ..shortcuts.evidence import BlindReader, gather_evidence
+from ..text.drafts import prompts_of
 from ..text.editing import Point, Repair, unusable
 from ..text.false_negatives import Checks
 from ..text.filtering import held_out_scores
 from ..text.llm_repair import Refinement, Refiner
 from ..text.matching_pools import MatchingConfig
-from ..text.refinement import prompts_of
 from ..text.repair import Extras, Unrepairable, judge, repair
 from ..text.twin_sets import TwinConfig, VisualDifficulty
 
