@@ -89,6 +89,7 @@ def as_worker(environment, logs, inputs, out):
     os.environ.clear()
     os.environ.update(environment)
     torch.set_num_threads(1)
+    torch.cuda.is_available = lambda: False  # torch was imported before that environment was set
     for descriptor, log in enumerate(logs, 1):
         os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND), descriptor)
     main(inputs, out)
