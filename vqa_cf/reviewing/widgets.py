@@ -676,9 +676,10 @@ def serve(
 ) -> None:
     """Serve a verb's page until interrupted."""
     require_voila()
-    from jupyter_client.kernelspec import KernelSpecManager
+    with needs_extra("review", "a page in the browser"):
+        from jupyter_client.kernelspec import KernelSpecManager
+        from voila.app import Voila
     from traitlets.config import Config
-    from voila.app import Voila
 
     token = secrets.token_urlsafe(24)
 
