@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -20,13 +21,14 @@ def names(audit):
 @pytest.mark.parametrize("choices", [4, [2, 3, 5]])
 @pytest.mark.parametrize("shortcut", SHORTCUTS)
 def test_a_planted_shortcut_is_named(shortcut, choices):
-    scenes = vqa_cf.generate_scenes(shortcuts={shortcut: 0.6}, choices=choices, seed=1)
+    scenes = vqa_cf.generate_scenes(100, shortcuts={shortcut: 0.6}, choices=choices, seed=1)
     audit = vqa_cf.audit(scenes, fast=True)
     assert shortcut in names(audit) and audit.verdict.status == "shortcuts"
 
 
 def test_at_most_one_clean_set_in_twenty_raises_an_alarm():
-    audits = [vqa_cf.audit(vqa_cf.generate_scenes(seed=seed), fast=True) for seed in range(20)]
+    sets = (vqa_cf.generate_scenes(100, seed=seed) for seed in range(20))
+    audits = [vqa_cf.audit(scenes, fast=True) for scenes in sets]
     assert sum(audit.verdict.status != "clear" for audit in audits) <= 1
 
 
@@ -84,7 +86,8 @@ def test_the_guessable_items_come_first():
         ({"answer": None, "choices": None, "answers": None}, 90, "no item has a label"),
     ],
 )
-def test_what_cannot_be_measured_says_why(scenes, tmp_path, change, count, reason):
+def test_what_cannot_be_measured_says_why(tmp_path, change, count, reason):
+    scenes = vqa_cf.generate_scenes(30, shortcuts={"distractor_style": 0.8})
     vqa_cf.audit(Dataset(i.replace(**change) for i in scenes.items[:count]), tmp_path, fast=True)
     saved = json.loads((tmp_path / "audit.json").read_text(encoding="utf-8"))
     for probe in saved["probes"].values():
@@ -156,3 +159,44 @@ def test_no_photo_or_group_is_in_two_folds(seed):
     for item, fold in zip(items, make_folds(groups.labels, seed), strict=True):
         for key in item.image_names + ([("group", item.group)] if item.group else []):
             assert seen.setdefault(key, fold) == fold
+
+
+QUESTIONS = ["Why is the man holding an umbrella?", "Who is at the door?", "猫在哪里？"]
+OPTIONS = [["It rains.", "The man is cold.", "Why not?"], ["A cook", "A vet"], ["狗", "猫在家"]]
+
+
+def test_overlap_takes_one_item_or_many_in_any_container():
+    found = vqa_cf.overlap(QUESTIONS, OPTIONS, [1, 0, 0])
+    assert found.counts == [[0, 4, 1], [0, 0], [0, 3]]
+    assert [found.win, found.tie, found.loss] == pytest.approx([100 / 3] * 3)
+    assert (found.accuracy, found.chance) == pytest.approx((50, 100 * 4 / 9))
+    assert "3 items" in str(found) and "chance is 44.4%" in str(found)
+    table = pd.DataFrame({"q": QUESTIONS, "o": OPTIONS, "a": [1, 0, 0]}, index=[7, 3, 5])
+    assert vqa_cf.overlap(table["q"], table["o"], table["a"]) == found
+    for options in (np.array(OPTIONS[1:]), pd.DataFrame(OPTIONS[1:], columns=["A", "B"])):
+        assert vqa_cf.overlap(tuple(QUESTIONS[1:]), options).counts == found.counts[1:]
+
+    one = vqa_cf.overlap(QUESTIONS[0], OPTIONS[0], 2, n=1)
+    assert str(one) == "Shared n-grams: [0, 3, 1]; the right option loses"
+    labels = vqa_cf.overlap(["red", "kite"], ["a red kite", "a dog"])
+    assert (labels.counts, labels.win) == ([2, 0], None)  # no n-gram spans two labels
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (([], []), "`options` is empty"),
+        (("Who?", "a cook"), "`options`: expected a list"),
+        (("Who?", ["a cook"]), "two or more"),
+        ((["Who?"], [[1, 2]]), "`options`: expected text"),
+        (("Who", OPTIONS), "`premises`: expected a list"),
+        ((["Who?", np.nan, "Why?"], OPTIONS), "`premises`: expected a list; got nan"),
+        ((QUESTIONS, OPTIONS, [0, 1]), "`answers` has 2 items, but `options` has 3"),
+        ((QUESTIONS, OPTIONS, [0, 2, 0]), "item 1 needs the index"),
+        ((QUESTIONS[0], OPTIONS[0], -1), "from 0 to 2; got -1"),
+        ((QUESTIONS[0], OPTIONS[0], True), "got True"),
+    ],
+)
+def test_overlap_says_what_is_wrong(arguments, message):
+    with pytest.raises(vqa_cf.InputError, match=message):
+        vqa_cf.overlap(*arguments)

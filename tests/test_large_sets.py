@@ -9,10 +9,9 @@ from scipy.optimize import linear_sum_assignment
 import vqa_cf
 from vqa_cf import Item
 from vqa_cf.core import options
-from vqa_cf.core.options import Options
+from vqa_cf.core.options import Options, mean_similarity
 from vqa_cf.encoders.text import SpellingEncoder
-from vqa_cf.shortcuts import probes
-from vqa_cf.shortcuts.bias_analysis import mean_similarity
+from vqa_cf.shortcuts import baselines
 from vqa_cf.text import adversaries, matching_pools, repair
 from vqa_cf.text.false_negatives import Checks, FalseNegativeFilter
 from vqa_cf.text.matching_pools import BARRED, MatchingConfig, assign, match
@@ -73,7 +72,7 @@ def test_a_large_set_is_repaired_without_a_whole_matrix_of_embeddings(monkeypatc
     for module in (options, adversaries, repair):
         monkeypatch.setattr(module, "SMALL", 510)
     monkeypatch.setattr(options, "_BLOCK", 500)
-    monkeypatch.setattr(probes, "_PART", 250)
+    monkeypatch.setattr(baselines, "_PART", 250)
     widest, make = [], options.LazyRows.__getitem__
 
     def watched(self, wanted):

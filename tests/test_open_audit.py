@@ -4,6 +4,7 @@ import base64
 import csv
 import json
 import re
+from functools import cache
 from xml.etree import ElementTree
 
 import numpy as np
@@ -25,16 +26,22 @@ LABELS = ["entailment", "neutral", "contradiction"]
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")
 
 
+COUNT = 360  # items; enough for an interval that is not inconclusive, and for three splits
+
+
+@cache
+def scenes_with(skew=0.0, seed=0):
+    return vqa_cf.generate_scenes(COUNT // 3, shortcuts={"answer_prior": skew}, seed=seed)
+
+
 def questions(seed=0, skew=0.0, **changes):
-    scenes = vqa_cf.generate_scenes(shortcuts={"answer_prior": skew}, seed=seed)
-    return [
-        i.replace(**{"id": f"q{i.id}", "choices": None, "answer": None} | changes) for i in scenes
-    ]
+    fields = {"choices": None, "answer": None} | changes
+    return [item.replace(id=f"q{item.id}", **fields) for item in scenes_with(skew, seed)]
 
 
 def hypotheses(seed=0, tell=0.0, **changes):
     rng, items = np.random.default_rng(seed), []
-    for n in range(600):
+    for n in range(COUNT):
         label, text = int(rng.integers(3)), [f"w{w}" for w in rng.integers(30, size=6)]
         if label == 2 and rng.random() < tell:
             text[0] = "nobody"
@@ -84,7 +91,7 @@ def test_a_planted_shortcut_is_reported_in_its_own_terms(tmp_path, items, probe,
     assert "option" not in str(report) + re.sub('src="[^"]*"', "", page)
     assert page.lower().count("not measured") == 1  # the embeddings
     table = pd.read_csv(tmp_path / "items.csv")
-    assert table["guessable"].is_monotonic_decreasing and len(table) == 600
+    assert table["guessable"].is_monotonic_decreasing and len(table) == COUNT
     assert (table["blind_answer"] == table["right_answer"]).head(20).all()
 
 
@@ -92,7 +99,7 @@ def test_an_entailment_set_keeps_the_fields_of_a_multiple_choice_one():
     figures = vqa_cf.audit(Dataset(hypotheses(tell=0.8)), fast=True).to_dict()
     probes, commonest = figures["probes"], max(figures["entailment"]["labels"].values())
     assert probes["question_answer"] == probes["hypothesis_only"]
-    assert probes["answer_only"]["accuracy"] == pytest.approx(100 * commonest / 600)
+    assert probes["answer_only"]["accuracy"] == pytest.approx(100 * commonest / COUNT)
 
 
 def test_labels_are_read_by_name_and_not_by_place():
@@ -107,7 +114,7 @@ def test_labels_are_read_by_name_and_not_by_place():
 
 def test_each_kind_in_a_mixed_set_scores_what_it_would_alone(tmp_path):
     kinds = {
-        "answer_only": list(vqa_cf.generate_scenes()),
+        "answer_only": list(scenes_with()),
         "question_only": questions(skew=0.6),
         "hypothesis_only": hypotheses(),
     }
@@ -222,12 +229,12 @@ def test_pretrained_models_add_their_families(monkeypatch):
     families = audit.entailment.families
     assert audit.open_ended.families["embeddings"].low > audit.probes["question_only"].chance
     assert families["embeddings"].low > 55 and families["finetuned"].low > 55
-    assert families["finetuned"].items == 120 and "fine-tuned" in audit.notes[-1]
+    assert families["finetuned"].items == COUNT / 5 and "fine-tuned" in audit.notes[-1]
 
 
 def test_a_repair_of_a_mixed_set_still_has_a_report(scenes, tmp_path):
     report = vqa_cf.debias(Dataset([*scenes, *questions()]), tmp_path, fast=True)
-    assert report.before.open_ended.items == 600 and (tmp_path / "report.html").is_file()
+    assert report.before.open_ended.items == COUNT and (tmp_path / "report.html").is_file()
 
 
 @given(st.lists(st.sampled_from(["cat", "dog", "owl"]), min_size=4, max_size=12))

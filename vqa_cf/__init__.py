@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from vqa_cf.reviewing.apply import apply_review as apply_review
     from vqa_cf.reviewing.widgets import explore as explore
     from vqa_cf.reviewing.widgets import review as review
+    from vqa_cf.shortcuts.bias_analysis import overlap as overlap
     from vqa_cf.training.ict import ict_loss as ict_loss
 
 # %% ../nbs/reference/package.ipynb #b559bb0d
@@ -53,6 +54,7 @@ _HOMES = {
     "ict_loss": "training.ict",
     "inpaint": "api.inpaint",
     "load": "data.readers",
+    "overlap": "shortcuts.bias_analysis",
     "review": "reviewing.widgets",
     "score": "api.score",
     "train": "api.train",

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['CROSS_VALIDATED', 'Result', 'wilson', 'Estimate', 'Unmeasured', 'result_record', 'mean_score', 'estimate', 'Interval',
-           'Gap', 'accuracy_of', 'gap_of', 'intervals']
+           'Gap', 'accuracy_of', 'gap_of', 'intervals', 'binomial_tails']
 
 # %% ../../nbs/reference/core/statistics.ipynb #imports
 from dataclasses import asdict, dataclass
@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtr, stdtrit
+from scipy.special import bdtr, bdtrc, stdtr, stdtrit
 
-from .options import Floats, Ints, Options
+from .options import Floats, Ints, Options, indicator
 
 # %% ../../nbs/reference/core/statistics.ipynb #db3e0494
 def wilson(p: float, trials: float, t: float) -> tuple[float, float]:
@@ -138,10 +138,8 @@ def estimate(options: Options, scores: Floats, groups: Ints, learned: bool = Fal
         groups: One for each item; equal for items that are not independent.
         learned: Whether the scores come from cross-validation.
     """
-    picks = options.picks(scores)
-    credit = np.where(np.isnan(scores), np.nan, picks)[options.right]
-    widening = CROSS_VALIDATED if learned else 1
-    return mean_score(credit, 1 / options.sizes, groups, widening, options.highest(picks))
+    widening, top_share = CROSS_VALIDATED if learned else 1, options.highest(options.picks(scores))
+    return mean_score(options.credit(scores), 1 / options.sizes, groups, widening, top_share)
 
 # %% ../../nbs/reference/core/statistics.ipynb #ef2a9dc9
 @dataclass(frozen=True)
@@ -227,3 +225,17 @@ def intervals(table: pd.DataFrame) -> dict[str, Any]:
         "image_gain": asdict(gap_of(table["score"] - table["blind"], clusters)),
         **_whole_sets(table),
     }
+
+# %% ../../nbs/reference/core/statistics.ipynb #dd2e1bc3
+def binomial_tails(
+    share: Floats,  # (..., terms); of the items that have a term, those that are hits
+    expected: Floats,  # the same, by chance
+    uses: Any,  # sparse items × terms, 0 or 1
+    groups: Ints,  # one for each item
+) -> tuple[Floats, Floats]:
+    """For each term, the probability of a share that is so high, and of one so low."""
+    n = np.asarray(uses.sum(axis=0)).ravel()
+    design = np.asarray((indicator(groups).T @ uses).power(2).sum(axis=0)).ravel() / n
+    trials = (n / design).round().astype(int)
+    above = bdtrc(np.floor(share * trials + 1e-9) - 1, trials, expected)
+    return above, bdtr(np.ceil(share * trials - 1e-9), trials, expected)

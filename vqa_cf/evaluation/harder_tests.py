@@ -19,9 +19,10 @@ from ..core.options import Floats, Ints, Options
 from ..core.statistics import Unmeasured
 from ..core.wording import answer_key, words
 from ..data.benchmarks import STALE_FIELDS
+from ..shortcuts.answers import TypePrior, question_types, type_priors
 from ..shortcuts.baselines import Models, PartialInputBaselines
 from ..shortcuts.findings import PROBES
-from ..shortcuts.priors import TypePrior, prior_distance, question_types, type_priors
+from ..shortcuts.priors import prior_distance
 from ..text.editing import unusable
 from ..training.splits import hold_out, require_answers, synthetic
 from ..training.vocabulary import references

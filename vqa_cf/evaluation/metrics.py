@@ -23,9 +23,8 @@ from ..core.options import Options, Prediction
 from ..core.statistics import Gap, accuracy_of, gap_of, intervals
 from ..core.wording import as_written
 from ..data.benchmarks import vcr_item, vcr_row
-from ..shortcuts.answers import vqa_accuracy
+from ..shortcuts.answers import question_types, vqa_accuracy
 from ..shortcuts.evidence import twin_sets
-from ..shortcuts.priors import question_types
 from ..training.vocabulary import references
 
 # %% ../../nbs/reference/evaluation/metrics.ipynb #ec3fc2e9

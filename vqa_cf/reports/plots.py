@@ -21,11 +21,11 @@ from matplotlib.figure import Figure
 
 from ..core.options import Floats
 from ..core.statistics import Estimate, Result
+from ..shortcuts.answers import TypePrior
 from ..shortcuts.auditing import Audit
 from ..shortcuts.bias_analysis import Balance
 from ..shortcuts.entailment import EntailmentAudit, LabelOverlap
 from ..shortcuts.open_ended import OpenEndedAudit
-from ..shortcuts.priors import TypePrior
 
 # %% ../../nbs/reference/reports/plots.ipynb #b4231fc6
 LABELS = {

@@ -46,9 +46,9 @@ from vqa_cf.reviewing.decisions import (
     per_option,
     priority_of,
 )
+from ..shortcuts.answers import question_types
 from ..shortcuts.auditing import BY_LLM, Audit, run_audit
 from ..shortcuts.baselines import Models
-from ..shortcuts.priors import question_types
 from ..text.editing import tags_of
 
 # %% ../../nbs/reference/reviewing/widgets.ipynb #ed076833

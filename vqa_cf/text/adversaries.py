@@ -22,14 +22,15 @@ from ..core.items import Item
 from ..core.options import SMALL, Floats, Ints, LazyRows, Options, is_large
 from ..core.wording import untag
 from ..encoders.text import TextEncoder, embed
-from ..shortcuts.bias_analysis import count_overlap, word_similarity
-from vqa_cf.shortcuts.probes import (
-    cross_validate,
+from vqa_cf.shortcuts.baselines import (
+    count_overlap,
     embedding_features,
     form_features,
     ngram_features,
     validate_in_parts,
+    word_similarity,
 )
+from ..shortcuts.probes import cross_validate
 
 # %% ../../nbs/reference/text/adversaries.ipynb #8fc05842
 Training = Literal["whole", "parts", "draft"]

@@ -29,7 +29,7 @@ from ..encoders.llm import CAPPED, TRUNCATED, ChatClient, Request, Usage, quoted
 from ..encoders.text import TextEncoder
 from ..encoders.vision import ImageTextEncoder
 from ..shortcuts.auditing import BY_LLM
-from ..shortcuts.bias_analysis import count_overlap
+from ..shortcuts.baselines import count_overlap
 from .adversaries import Adversaries
 from vqa_cf.text.editing import (
     Repair,

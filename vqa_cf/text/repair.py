@@ -28,12 +28,17 @@ from ..core.statistics import Estimate, Result, Unmeasured, estimate
 from ..core.wording import is_fixed, untag
 from ..encoders.text import TextEncoder, embed
 from ..encoders.vision import ImageTextEncoder
+from ..shortcuts.answers import question_types
 from ..shortcuts.auditing import Audit
-from ..shortcuts.bias_analysis import count_overlap, positions, word_similarity
+from vqa_cf.shortcuts.baselines import (
+    count_overlap,
+    embedding_features,
+    form_features,
+    positions,
+    word_similarity,
+)
 from ..shortcuts.evidence import SIGHTED, BlindReader, twin_sets, weigh, with_twin_groups
 from ..shortcuts.findings import PROBE_ALPHA, PROBES, RULE_ALPHA, Verdict, departure, too_wide
-from ..shortcuts.priors import question_types
-from ..shortcuts.probes import embedding_features, form_features
 from .adversaries import Adversaries, Training
 from vqa_cf.text.editing import (
     Point,

@@ -17,8 +17,7 @@ from ..core.files import InputError
 from ..core.items import Item
 from ..core.wording import words
 from ..encoders.text import MAX_TOKENS
-from ..shortcuts.answers import Answers
-from ..shortcuts.priors import question_types
+from ..shortcuts.answers import Answers, question_types
 
 # %% ../../nbs/reference/training/vocabulary.ipynb #607835ff
 _MOST_ANSWERS, _RAREST_WORD = 3000, 3
