@@ -10,7 +10,7 @@ __all__ = ['LABELS', 'scores_of', 'plot_scores', 'plot_accuracy', 'plot_overlap'
 import io
 import warnings
 from collections.abc import Callable, Mapping, Sequence, Sized
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import matplotlib as mpl
 import numpy as np
@@ -181,7 +181,12 @@ def plot_labels(part: EntailmentAudit, ax: Axes) -> None:
 # %% ../../nbs/reference/reports/plots.ipynb #svg
 _Data = TypeVar("_Data", bound=Sized)
 _Subject = TypeVar("_Subject")
-_STYLE = {"svg.fonttype": "none", "svg.hashsalt": "vqa_cf", "font.size": 10, "axes.titley": 1.0}
+_STYLE: dict[Any, Any] = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "vqa_cf",
+    "font.size": 10,
+    "axes.titley": 1.0,
+}
 
 
 def to_svg(plot: Callable[[_Data, Axes], None], data: _Data, height: float | None = None) -> bytes:

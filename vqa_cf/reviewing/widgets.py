@@ -622,6 +622,8 @@ def _notebook(verb: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
 
 def require_voila() -> None:
     """Refuse to go on without the packages that serve a page."""
+    # If it is installed, jsonschema spends seconds building its grammar, which no page needs.
+    sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
     with needs_extra("review", "a page in the browser"):
         for library in ("voila", "ipykernel"):
             import_module(library)
@@ -645,10 +647,10 @@ def serve(
     announce: Callable[[str], None],  # is given the address, once the server listens
 ) -> None:
     """Serve a verb's page until interrupted."""
-    with needs_extra("review", "a page in the browser"):
-        from jupyter_client.kernelspec import KernelSpecManager
-        from voila.app import Voila
+    require_voila()
+    from jupyter_client.kernelspec import KernelSpecManager
     from traitlets.config import Config
+    from voila.app import Voila
 
     token = secrets.token_urlsafe(24)
 
