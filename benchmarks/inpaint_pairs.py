@@ -24,7 +24,7 @@ from vqa_cf.core.defaults import DETECTOR
 from vqa_cf.core.files import open_picture
 from vqa_cf.core.groups import photo_groups
 from vqa_cf.encoders.vision import HubDetector
-from vqa_cf.images.pipeline import probe_artifacts
+from vqa_cf.reports.gallery import probe_artifacts
 
 
 def interval(result: dict) -> str:

@@ -21,13 +21,22 @@ from skimage.metrics import structural_similarity
 from torch.nn import functional as F
 
 import vqa_cf
-from vqa_cf.api.train_inpainter import load_spl
 from vqa_cf.core.files import open_picture
 from vqa_cf.data.scene_templates import random_scene
-from vqa_cf.images.autoregression import Spl, from_square, to_square, window_of
-from vqa_cf.images.inpainters import Occlusion, Telea, blocks, bounds, hole_psnr, mask_of, remove
-from vqa_cf.images.region_selection import Layout
-from vqa_cf.images.spl import ARCHITECTURES, Generator
+from vqa_cf.images.inpainters import (
+    Layout,
+    Occlusion,
+    Telea,
+    TriPassInpainter,
+    blocks,
+    bounds,
+    hole_psnr,
+    load_spl,
+    mask_of,
+    remove,
+)
+from vqa_cf.images.spl import SPL, Generator
+from vqa_cf.images.spl_parts import from_square, to_square, window_of
 from vqa_cf.images.spl_training import random_hole
 
 TABLE_7 = [[], [1], [1, 3, 9], [1, 4, 16], [1, 4, 25], [1, 9, 16]]
@@ -46,8 +55,8 @@ class PlainLoop:
 
     name = "plain loop"
 
-    def __init__(self, spl: Spl, shrunk: bool):
-        self.spl, self.shrunk = spl, shrunk
+    def __init__(self, ours: TriPassInpainter, shrunk: bool):
+        self.spl, self.passes, self.shrunk = ours.spl, ours.passes, shrunk
 
     @torch.inference_mode()
     def one(self, picture, mask):
@@ -59,7 +68,7 @@ class PlainLoop:
         both = torch.from_numpy(cv2.resize(both, sides, interpolation=cv2.INTER_AREA))
         x, hole = both.permute(2, 0, 1)[None, :3], both[..., 3].numpy() > 0
         x = self.spl.pretrained(x, torch.from_numpy(hole).float()[None, None])[0].clamp(-1, 1)
-        for count in self.spl.passes:
+        for count in self.passes:
             for block in blocks(bounds(hole), count):
                 part = torch.from_numpy(hole & mask_of([block], hole.shape)).float()[None, None]
                 x = self.spl.finetuned(x, part, True)[0].clamp(-1, 1)
@@ -129,8 +138,7 @@ def timed(inpainter, pictures, masks):
 def rows():
     photos = held_out(public("vqa_changed_priors/questions.jsonl"), "test")
     pictures, masks, _ = photo_cases(photos, 16, np.random.default_rng(0))
-    network = Generator(ARCHITECTURES["small"], 0)  # its weights do not change its speed
-    spl = Spl(network, network, [1, 4, 16])
+    spl = TriPassInpainter(SPL(), [1, 4, 16])  # its weights do not change its speed
     ours = timed(spl, pictures, masks)[1]
     for shrunk, scale in ((False, "at the same resolution"), (True, "shrunk to 64 pixels")):
         plain = timed(PlainLoop(spl, shrunk), pictures, masks)[1]
@@ -187,11 +195,12 @@ def main():
         }
         compare({"ours": spl, **loops}, "ours", *cases, with_looks=False)
         return
-    untrained = Generator(spl.pretrained.sizes, 0)
+    untrained = SPL()
+    untrained.pretrained = Generator(spl.spl.pretrained.sizes, 0)
     inpainters = {way.name: way for way in (Occlusion(), FlatFill(), Telea())}
-    inpainters["untrained"] = Spl(untrained, untrained, [])
+    inpainters["untrained"] = TriPassInpainter(untrained, [])
     for passes in TABLE_7 if options.table7 else [[], [1], [1, 4, 16]]:
-        inpainters[f"SPL {passes}"] = Spl(spl.pretrained, spl.finetuned, passes)
+        inpainters[f"SPL {passes}"] = TriPassInpainter(spl.spl, passes)
     compare(inpainters, "opencv", *cases, with_looks=True)
 
 

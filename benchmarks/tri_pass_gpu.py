@@ -6,17 +6,16 @@ import numpy as np
 import torch
 from ratios import Row, Skip
 
-from vqa_cf.images.autoregression import Spl
-from vqa_cf.images.inpainters import mask_of, remove
-from vqa_cf.images.spl import ARCHITECTURES, Generator
+from vqa_cf.images.inpainters import TriPassInpainter, mask_of, remove
+from vqa_cf.images.spl import SPL
 from vqa_cf.images.spl_training import random_hole
 
 SHAPE = (256, 256, 3)
 
 
-def images_a_second(device, sizes, batch=64, batches=5):
+def images_a_second(device, preset, batch=64, batches=5):
     rng = np.random.default_rng(0)
-    spl = Spl(Generator(sizes, 0), Generator(sizes, 0), [1, 4, 16], device=device)
+    spl = TriPassInpainter(SPL(preset).to(device), [1, 4, 16])
     pictures = list(rng.integers(256, size=(batch, *SHAPE), dtype=np.uint8))
     seconds = []
     for _ in range(1 + batches):  # the first warms up
@@ -33,7 +32,7 @@ def rows():
     yield Row(
         "Tri-pass removal at the paper's size, 256 × 256",
         "Wang et al. report 2.2 s an image on a TITAN RTX",
-        images_a_second("cuda", ARCHITECTURES["paper"]),
+        images_a_second("cuda", "paper"),
         unit=" images a second",
         at_least=100,
         details="by the wall clock, in batches of 64, without reading or writing files",

@@ -13,7 +13,7 @@ import vqa_cf
 from vqa_cf.cli import main
 from vqa_cf.data.scenes import planted_priors
 from vqa_cf.images import pipeline, spl_training
-from vqa_cf.images.spl import Architecture
+from vqa_cf.images.spl_parts import Architecture
 from vqa_cf.training import configs
 from vqa_cf.training.loop import Schedule
 

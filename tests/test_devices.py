@@ -16,12 +16,11 @@ from test_llm_local import REQUESTS, tiny  # noqa: F401
 from tiny_models import encode_with_each
 
 import vqa_cf
-from vqa_cf.api.train_inpainter import load_spl
 from vqa_cf.data.scenes import planted_priors
 from vqa_cf.encoders.llm import LocalModel
 from vqa_cf.encoders.vision import HubDetector
 from vqa_cf.evaluation.explanations import explain
-from vqa_cf.images.inpainters import Box, mask_of, remove
+from vqa_cf.images.inpainters import Box, load_spl, mask_of, remove
 from vqa_cf.models.transformer import FORMS
 from vqa_cf.models.vqa_model import BackboneConfig, random_batch
 from vqa_cf.runtime.devices import in_batches

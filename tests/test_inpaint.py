@@ -1,5 +1,7 @@
 import json
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import onnx
@@ -14,6 +16,7 @@ from vqa_cf.core.files import open_picture
 from vqa_cf.images import pipeline
 from vqa_cf.images.inpainters import (
     Box,
+    Layout,
     OnnxInpainter,
     Telea,
     blocks,
@@ -21,7 +24,9 @@ from vqa_cf.images.inpainters import (
     mask_of,
     remove,
 )
-from vqa_cf.images.region_selection import Layout, Pairing, RegionRelevance, RemovalPair
+from vqa_cf.images.pipeline import Pairing, RemovalPair
+from vqa_cf.images.region_selection import RegionRelevance
+from vqa_cf.reports import gallery
 
 CUP, BOOK = {"label": "cup", "box": [10, 10, 30, 30]}, {"label": "book", "box": [60, 30, 85, 50]}
 
@@ -217,12 +222,16 @@ def test_the_detector_looks_only_where_boxes_are_missing(desk, write_lines, out)
     assert (boxed.removed_minus, bare.removed_minus, bare.objects[1].label) == ([0], [1], "cup")
 
 
-def test_the_report_catches_holes_that_give_the_pair_away(tmp_path):
+def test_the_report_catches_holes_that_give_the_pair_away(tmp_path, monkeypatch):
+    forest = gallery.RandomForestClassifier
+    monkeypatch.setattr(gallery, "RandomForestClassifier", lambda _, **rest: forest(10, **rest))
+    monkeypatch.setattr(gallery, "_SHOWN", 1)
     scenes = vqa_cf.generate_scenes(25, questions=1).save(tmp_path / "scenes")
     paper = vqa_cf.inpaint(scenes, tmp_path / "a", fast=True, match=False, inpainter="occlusion")
     assert paper.probes["holes"].alone.accuracy > 95 and "learn the holes" in str(paper)
     matched = vqa_cf.inpaint(scenes, tmp_path / "b", fast=True, inpainter="occlusion")
     assert matched.probes["holes"].alone.low < 50 and not matched.skipped
+    assert [item.removed_minus for item in matched.dataset] == [[item.target] for item in scenes]
 
 
 @pytest.mark.parametrize(("size", "scale"), [("32,48", 255), ("H,W", 1)])
@@ -298,7 +307,8 @@ def test_every_pair_keeps_its_promises():
     assert made > 60
 
 
-def test_real_photos_with_polygons_and_gaps(public_data, out):
+def test_real_photos_with_polygons_and_gaps(public_data, out, monkeypatch):
+    monkeypatch.setattr(gallery, "_SHOWN", 2)
     data = vqa_cf.load(public_data / "aokvqa" / "aokvqa_v1p0_val.json")
     some = vqa_cf.Dataset(data.items[:250], data.images)
     report = vqa_cf.inpaint(some, out, fast=True, inpainter="occlusion", match=False)
@@ -320,6 +330,14 @@ def test_the_default_models_on_a_photo_without_boxes(public_data, write_lines, o
     assert vqa_cf.inpaint(soft, out).dataset[0].relevant_objects == [0]
 
 
+@pytest.mark.slow
+def test_opencv_needs_no_torch(desk, write_lines, out):
+    code = "import sys, vqa_cf; vqa_cf.inpaint(*sys.argv[1:], fast=True); print(*sys.modules)"
+    command = [sys.executable, "-c", code, write_lines([ask()]), out]
+    imported = subprocess.check_output(command, text=True).split()
+    assert "cv2" in imported and "torch" not in imported
+
+
 def test_a_small_set_gets_pairs_even_where_holes_cannot_match(tmp_path):
     Image.new("RGB", (160, 120), "grey").save(tmp_path / "a.png")
     objects = [
@@ -339,8 +357,9 @@ def test_a_small_set_gets_pairs_even_where_holes_cannot_match(tmp_path):
     assert len(many.skipped) == 50 and "--no-match" in str(many)
 
 
-def test_later_steps_still_find_the_counterfactual_pictures(cli, scenes, tmp_path):
-    vqa_cf.inpaint(scenes, tmp_path / "painted", fast=True)
+def test_later_steps_still_find_the_counterfactual_pictures(cli, tmp_path):
+    scenes = vqa_cf.generate_scenes(14, shortcuts={"distractor_style": 0.8}).save(tmp_path / "in")
+    vqa_cf.inpaint(scenes, tmp_path / "painted", fast=True, inpainter="occlusion")
     painted = tmp_path / "painted/dataset.jsonl"
     vqa_cf.debias(painted, tmp_path / "deep/repaired", strategy="groups", fast=True)
     assert cli("convert", painted, tmp_path / "copy.jsonl").code == 0

@@ -11,11 +11,18 @@ from PIL import Image
 
 import vqa_cf
 from vqa_cf import InputError
-from vqa_cf.api.train_inpainter import load_spl
 from vqa_cf.images import spl_training
-from vqa_cf.images.autoregression import Spl
-from vqa_cf.images.inpainters import Box, hole_psnr, mask_of, remove
-from vqa_cf.images.spl import Architecture, Generator
+from vqa_cf.images.inpainters import (
+    Box,
+    TriPassInpainter,
+    choose_inpainter,
+    hole_psnr,
+    load_spl,
+    mask_of,
+    remove,
+)
+from vqa_cf.images.spl import Generator
+from vqa_cf.images.spl_parts import Architecture
 
 TINY = Architecture(32, 8, (2,), 2, 8, 1, 1, 4)
 NETWORKS = ("pretrained.safetensors", "finetuned.safetensors")
@@ -23,8 +30,8 @@ NETWORKS = ("pretrained.safetensors", "finetuned.safetensors")
 
 @pytest.fixture(autouse=True)
 def tiny_preset(monkeypatch):
-    recipe = replace(spl_training.PRESETS["small"], sizes=TINY, batch=2, adversarial_from=0.2)
-    monkeypatch.setitem(spl_training.PRESETS, "small", recipe)
+    config = replace(spl_training.PRESETS["small"], sizes=TINY, batch=2, adversarial_from=0.2)
+    monkeypatch.setitem(spl_training.PRESETS, "small", config)
 
 
 @pytest.fixture
@@ -32,11 +39,18 @@ def few(tmp_path):
     return vqa_cf.generate_scenes(3, questions=1).save(tmp_path / "scenes")
 
 
-@pytest.fixture
-def teacher(tmp_path):
-    model = timm.create_model("test_resnet")
-    timm.models.save_for_hf(model, tmp_path / "teacher", safe_serialization=True)
-    return str(tmp_path / "teacher")
+@pytest.fixture(scope="module")
+def teacher(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("teacher")
+    timm.models.save_for_hf(timm.create_model("test_resnet"), folder, safe_serialization=True)
+    return str(folder)
+
+
+@pytest.fixture(scope="module")
+def tiny_spl():
+    spl = vqa_cf.SPL()
+    spl.pretrained = spl.finetuned = Generator(TINY, 0)
+    return spl
 
 
 def test_train_on_a_folder_and_inpaint_with_it(cli, few, tmp_path):
@@ -52,44 +66,53 @@ def test_train_on_a_folder_and_inpaint_with_it(cli, few, tmp_path):
     assert used.code == 0 and "3 of 3 items" in used.out
     assert json.loads((out / "run.json").read_text())["models"]["inpainting"].endswith("[1, 3, 9]")
 
+    # The command paints what the two public functions paint.
+    item, spl = vqa_cf.load(out / "dataset.jsonl")[0], vqa_cf.SPL.from_pretrained(str(net))
+    picture, written = few.scene_of(item).draw(), np.asarray(Image.open(out / item.image_minus))
+    mask = mask_of([Box(*hole) for hole in item.holes_minus], picture.shape)
+    plain = vqa_cf.tri_pass(picture, mask, spl, passes=[1, 3, 9], draft=True)
+    assert np.abs(plain.astype(int) - written).max() <= 1
+    by_default = remove(choose_inpainter(net, None, "cpu"), [picture], [mask])[0]
+    assert (spl(picture, mask) == by_default).all()
 
-@pytest.mark.parametrize("stop", [4, 8], ids=["in pre-training", "in fine-tuning"])
-def test_a_stopped_run_ends_with_the_same_weights(few, teacher, tmp_path, monkeypatch, stop):
+
+def test_a_stopped_run_ends_with_the_same_weights(few, teacher, tmp_path, monkeypatch):
     def train(name, **changes):
-        settings = {"steps": 6, "finetune_steps": 4, "teacher": teacher} | changes
+        settings = {"steps": 4, "finetune_steps": 3, "teacher": teacher} | changes
         vqa_cf.train_inpainter(few, tmp_path / name, **settings)
         return [(tmp_path / name / file).read_bytes() for file in NETWORKS]
 
-    whole, step, calls = train("whole"), spl_training._Contest.step, []
+    whole, step, calls = train("whole"), spl_training._GANTrainer.step, []
 
     def tiring(*arguments):
         calls.append(None)
-        if len(calls) == stop + 1:
+        if len(calls) in (4, 8):  # after three steps of pre-training, and two of fine-tuning
             raise KeyboardInterrupt
         return step(*arguments)
 
     monkeypatch.setattr(spl_training, "_SAVE_EVERY", 0)
-    monkeypatch.setattr(spl_training._Contest, "step", tiring)
-    with pytest.raises(KeyboardInterrupt):
-        train("parts")
-    with pytest.raises(InputError, match="training stopped at step"):
-        load_spl(tmp_path / "parts", [1], "cpu")
-    with pytest.raises(InputError, match="differs in teacher"):
-        train("parts", fast=True)
-    assert train("parts") == whole and len(calls) == 6 + 4 + 1
+    monkeypatch.setattr(spl_training._GANTrainer, "step", tiring)
+    for stopped in ("pretrained.* at step 3 of 4", "finetuned.* at step 2 of 3"):
+        with pytest.raises(KeyboardInterrupt):
+            train("parts")
+        with pytest.raises(InputError, match=stopped):
+            load_spl(tmp_path / "parts", [1], "cpu")
+        with pytest.raises(InputError, match="differs in teacher"):
+            train("parts", fast=True)
+    assert train("parts") == whole and len(calls) == 4 + 3 + 2
 
 
 def test_each_loss_changes_the_weights(few, teacher, tmp_path, monkeypatch):
     def weights(name):
         vqa_cf.train_inpainter(few, tmp_path / name, steps=4, teacher=teacher)
-        return load_spl(tmp_path / name, [], "cpu").pretrained
+        return vqa_cf.SPL.from_pretrained(tmp_path / name).pretrained
 
     usual = weights("usual")
     monkeypatch.setitem(
         spl_training.PRESETS, "small", replace(spl_training.PRESETS["small"], adversarial=0)
     )
-    assert not weights("no contest").head.weight.equal(usual.head.weight)
-    torch.manual_seed(0)  # only the teacher's loss reaches the pupil
+    assert not weights("no discriminator").head.weight.equal(usual.head.weight)
+    torch.manual_seed(0)  # only the teacher's loss reaches the distillation head
     fresh = Generator(TINY, usual.pupil.out_channels).pupil.weight
     assert 0 < (fresh - usual.pupil.weight).abs().max() < 0.02
 
@@ -99,6 +122,8 @@ def test_other_photos_are_noticed_and_test_pictures_are_not_used(few, tmp_path):
     first = vqa_cf.train_inpainter(data, tmp_path / "net", steps=1, fast=True)
     Image.new("RGB", (50, 50)).save(data.pictures_of(data[2])[0])
     assert vqa_cf.train_inpainter(data, tmp_path / "net", steps=1, fast=True) == first
+    with pytest.raises(InputError, match="other settings"):
+        vqa_cf.train_inpainter(data, tmp_path / "net", steps=2, fast=True)
     Image.new("RGB", (50, 50)).save(data.pictures_of(data[0])[0])
     with pytest.raises(InputError, match="differs in photos"):
         vqa_cf.train_inpainter(data, tmp_path / "net", steps=1, fast=True)
@@ -106,7 +131,7 @@ def test_other_photos_are_noticed_and_test_pictures_are_not_used(few, tmp_path):
 
 def test_a_run_that_diverges_stops(few, tmp_path, monkeypatch):
     monkeypatch.setitem(
-        spl_training.PRESETS, "small", replace(spl_training.PRESETS["small"], rate=1e30)
+        spl_training.PRESETS, "small", replace(spl_training.PRESETS["small"], lr=1e30)
     )
     with pytest.raises(InputError, match="diverged"):
         vqa_cf.train_inpainter(few, tmp_path / "net", steps=6, fast=True)
@@ -132,11 +157,11 @@ def test_mistakes(cli, few, tmp_path):
 
 
 @given(st.integers(1, 150), st.integers(1, 150), st.integers(0, 999), st.sampled_from([1, 3, 7]))
-def test_any_size_and_any_mask(height, width, seed, count):
-    rng, net = np.random.default_rng(seed), Generator(TINY, 0)
+def test_any_size_and_any_mask(tiny_spl, height, width, seed, count):
+    rng = np.random.default_rng(seed)
     mask = (rng.random((3, 3)) < rng.random()).repeat(50, 0).repeat(50, 1)[:height, :width]
     picture = np.full((height, width, 3), 200, np.uint8)
-    (result,) = remove(Spl(net, net, [count]), [picture], [mask])
+    (result,) = remove(TriPassInpainter(tiny_spl, [count]), [picture], [mask])
     assert result.shape == picture.shape and (mask.all() or np.abs(result - 200.0).max() <= 2)
 
 
@@ -154,5 +179,5 @@ def test_the_papers_size_takes_a_step(few, tmp_path, monkeypatch):
         spl_training.PRESETS, "paper", replace(spl_training.PRESETS["paper"], batch=1)
     )
     vqa_cf.train_inpainter(few, tmp_path / "net", preset="paper", steps=1)
-    net = load_spl(tmp_path / "net", [1], "cpu").finetuned
+    net = vqa_cf.SPL.from_pretrained(tmp_path / "net").finetuned
     assert net.sizes.size == 256 and net.head.weight.abs().max() > 0

@@ -17,10 +17,10 @@ if TYPE_CHECKING:
     from vqa_cf.api.evalset import evalset as evalset
     from vqa_cf.api.evaluate import evaluate as evaluate
     from vqa_cf.api.inpaint import inpaint as inpaint
+    from vqa_cf.api.inpaint import train_inpainter as train_inpainter
     from vqa_cf.api.score import compare as compare
     from vqa_cf.api.score import score as score
     from vqa_cf.api.train import train as train
-    from vqa_cf.api.train_inpainter import train_inpainter as train_inpainter
     from vqa_cf.core.files import InputError as InputError
     from vqa_cf.core.items import Dataset as Dataset
     from vqa_cf.core.items import Item as Item
@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from vqa_cf.data.readers import load as load
     from vqa_cf.data.scenes import generate_scenes as generate_scenes
     from vqa_cf.encoders.llm import LLM as LLM
+    from vqa_cf.images.autoregression import tri_pass as tri_pass
+    from vqa_cf.images.spl import SPL as SPL
     from vqa_cf.reviewing.apply import apply_review as apply_review
     from vqa_cf.reviewing.widgets import explore as explore
     from vqa_cf.reviewing.widgets import review as review
@@ -39,6 +41,7 @@ _HOMES = {
     "Item": "core.items",
     "LLM": "encoders.llm",
     "Region": "core.items",
+    "SPL": "images.spl",
     "apply_review": "reviewing.apply",
     "audit": "api.audit",
     "compare": "api.score",
@@ -54,7 +57,8 @@ _HOMES = {
     "review": "reviewing.widgets",
     "score": "api.score",
     "train": "api.train",
-    "train_inpainter": "api.train_inpainter",
+    "train_inpainter": "api.inpaint",
+    "tri_pass": "images.autoregression",
 }
 __all__ = list(_HOMES)
 

@@ -16,13 +16,12 @@ import numpy as np
 from PIL import Image
 
 import vqa_cf
-from vqa_cf.api.train_inpainter import load_spl
 from vqa_cf.data.region_features import open_features
 from vqa_cf.data.scenes import planted_priors
 from vqa_cf.data.writing import write
 from vqa_cf.images import spl_training
-from vqa_cf.images.inpainters import remove
-from vqa_cf.images.spl import Architecture
+from vqa_cf.images.inpainters import load_spl, remove
+from vqa_cf.images.spl_parts import Architecture
 from vqa_cf.models.transformer import TransformerConfig
 from vqa_cf.reviewing.decisions import ReviewState, open_target
 from vqa_cf.training import configs
@@ -81,7 +80,7 @@ def paint(inpainter):
 
 def train_inpainter(out):
     sizes = Architecture(32, 4, (1,), 2, 4, 1, 1, 4)
-    tiny = replace(spl_training.PRESETS["small"], sizes=sizes, batch=2, rate=0.01)
+    tiny = replace(spl_training.PRESETS["small"], sizes=sizes, batch=2, lr=0.01)
     with patch.dict(spl_training.PRESETS, small=tiny):
         vqa_cf.train_inpainter(load(count=12), out, steps=20, finetune_steps=20, fast=True)
     Image.fromarray(paint(out)).save(out / "painted.png")
