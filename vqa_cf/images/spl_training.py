@@ -301,6 +301,7 @@ def train_spl(
     stored = {**settings, "sizes": asdict(config.sizes), "teacher_channels": trainer.channels}
     batches = [range(n * size + rank, (n + 1) * size, count) for n in range(first, config.steps)]
     workers = 0 if device == "cpu" else min(8, (os.cpu_count() or 1) // count)
+    quiet: dict[str, Any] = {"disable": True} if rank else {}  # False would override TQDM_DISABLE
     bar = tqdm(
         DataLoader(examples, batch_sampler=map(list, batches), num_workers=workers),
         "Fine-tuning" if pretrained else "Pre-training",
@@ -308,7 +309,7 @@ def train_spl(
         initial=first,
         delay=2,
         mininterval=2,
-        disable=rank > 0,
+        **quiet,
     )
     saved = time.monotonic()
     for step, squares in enumerate(bar, first + 1):
