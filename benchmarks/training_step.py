@@ -50,7 +50,10 @@ def rows():
     torch.manual_seed(0)
     for preset, (regions, sizes, steps) in SHAPES.items():
         for backbone in ("updn", "san"):
-            configs = [make_config(method, backbone, preset) for method in ("plain", "two-stage")]
+            configs = [
+                make_config("plain", backbone, preset),
+                make_config("two-stage", backbone, preset, start=1),
+            ]
             batch = batch_of(configs[0].batch_size, regions, sizes)
             pair = [stepper(config, sizes, batch) for config in configs]
             # In turn, so that both meet the same load; the first step also sets up the optimiser.

@@ -17,6 +17,7 @@ from tiny_models import encode_with_each
 
 import vqa_cf
 from vqa_cf.api.train_inpainter import load_spl
+from vqa_cf.core import defaults
 from vqa_cf.data.scenes import planted_priors
 from vqa_cf.encoders.llm import LocalModel
 from vqa_cf.encoders.vision import HubDetector
@@ -25,7 +26,7 @@ from vqa_cf.images.inpainters import Box, mask_of, remove
 from vqa_cf.models.layers import FORMS
 from vqa_cf.models.vqa_model import BackboneConfig, random_batch
 from vqa_cf.runtime.devices import in_batches
-from vqa_cf.training.configs import METHODS, build, make_choice_config, make_config
+from vqa_cf.training.configs import build, make_choice_config, make_config
 from vqa_cf.training.features import RegionFeatures, Sources
 from vqa_cf.training.loop import seeded
 from vqa_cf.training.multiple_choice import ChoiceDataset
@@ -120,7 +121,7 @@ def check_gradients(on_both, learner, batch):
 
 
 @pytest.mark.parametrize("backbone", ["updn", "san"])
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", defaults.METHODS)
 def test_an_open_ended_step(on_both, backbone, method):
     sizes = BackboneConfig(6, 6, 9, 12, 16, places=4, aligned=True, dropout=0)
     with seeded(0):

@@ -190,7 +190,7 @@ def test_users_text_stays_text_and_missing_pictures_are_counted(data):
         (["--method", "plain", "--ads", "painted"], "no use for --ads"),
         (["--ads", "images"], "dataset.jsonl"),
         (["--method", "ict", "--without", "a"], "choose from a+, a-"),
-        (["--method", "ict", "--tau", "0"], "tau over 0"),
+        (["--method", "ict", "--tau", "0"], "--tau over 0"),
         (["--start", "2"], "no use for --start"),
     ],
 )

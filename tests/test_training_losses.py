@@ -7,6 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+import vqa_cf
 from vqa_cf.core import defaults
 from vqa_cf.models.updn_san import BACKBONES, UpDn
 from vqa_cf.models.vqa_model import BackboneConfig, Batch, random_batch
@@ -128,3 +129,106 @@ def test_a_users_model_can_read_a_batch_by_its_older_names():
     batch = random_batch().to("cpu")
     assert batch.heard is batch.attention_mask and batch.present is batch.region_mask
     assert batch.photos is batch.image_ids and batch.kinds is batch.question_types
+
+
+class Own(torch.nn.Module):
+    """A user's model, which knows nothing of ours."""
+
+    def __init__(self):
+        super().__init__()
+        self.mix, self.norm = torch.nn.Linear(12, 5), torch.nn.BatchNorm1d(5)
+
+    def forward(self, image, question):
+        return self.norm(self.mix(torch.cat([image.mean(1), question.mean(1)], 1)).tanh())
+
+
+@pytest.fixture
+def plain():
+    torch.manual_seed(0)
+    inputs = {"image": torch.randn(8, 4, 6), "question": torch.randn(8, 3, 6)}
+    constants = torch.nn.Parameter(torch.tensor([0.3, -0.2]))
+    return {"model": Own(), **inputs, "labels": torch.arange(8) % 5, "constants": constants}
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_on_plain_tensors_it_is_equation_8_with_the_commands_settings(plain, loss, monkeypatch):
+    model, image, question, labels, c = plain.values()
+    config, drawn = configs.make_config("two-stage", loss=loss), []
+    monkeypatch.setattr(two_stage, "shuffle", lambda keys: drawn.append(shuffle(keys)) or drawn[-1])
+    options = {"loss": "bce"} if loss == "bce" else {}
+    ours = vqa_cf.two_stage_loss(**plain, stage=2, **options)
+    assert model.norm.num_batches_tracked == 1
+
+    images = [image, image[drawn[0][0].argsort()], image, c[0] + 0 * image, image]
+    questions = [question, question, question[drawn[1][0]], question, c[1] + 0 * question]
+    real, *others = model(torch.cat(images), torch.cat(questions)).split(8)
+    costs = [x.softmax(1)[range(8), labels].mean() for x in others]
+    literal = sum(map(base_loss, [loss] * 8, real, torch.eye(5)[labels])) / 8
+    literal += config.lam * sum(r * cost for r, cost in zip(config.ratios, costs, strict=True))
+    torch.testing.assert_close(ours, literal)
+    gradients = [torch.autograd.grad(total, [c, *model.parameters()]) for total in (ours, literal)]
+    torch.testing.assert_close(*gradients)
+    assert gradients[0][0].all()
+
+
+def test_stage_one_is_the_base_loss_and_the_stage_must_be_given(plain):
+    model, image, question, labels, _ = plain.values()
+    expected = torch.nn.functional.cross_entropy(model(image, question), labels)
+    for form in (labels, torch.eye(5)[labels]):
+        loss = vqa_cf.two_stage_loss(**plain | {"labels": form}, stage=1)
+        torch.testing.assert_close(loss, expected)
+    with pytest.raises(TypeError, match="stage"):
+        vqa_cf.two_stage_loss(**plain)
+
+
+def test_masks_and_token_ids_reach_the_model_and_copies_are_not_counterfactuals(plain):
+    seen = []
+
+    def model(image, question):
+        seen.append((image[1], question))
+        return image[0].sum(1)[:, :5]
+
+    mask, ids = torch.rand(8, 4) < 0.5, torch.tensor([[1, 2]] * 8)
+    inputs = {"model": model, "image": (plain["image"].double(), mask), "question": ids}
+    loss = vqa_cf.two_stage_loss(**plain | inputs, stage=2, ratios=(0, 1, 1, 0))
+    ((masks, questions),) = seen  # every question is the same, so none can be shuffled
+    assert masks.equal(mask.repeat(2, 1)) and questions.equal(ids.repeat(2, 1))
+    assert loss.dtype == torch.float64
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"stage": 0}, "`stage` must be 1 or 2"),
+        ({"stage": True}, "`stage` must be 1 or 2"),
+        ({"constants": None}, "two learned numbers"),
+        ({"constants": torch.zeros(3)}, "two learned numbers"),
+        ({"constants": torch.zeros(())}, "two learned numbers"),
+        ({"weight": -1}, "`weight` must be"),
+        ({"ratios": (1, 1)}, "four numbers"),
+        ({"loss": "mse"}, "choose from bce, ce"),
+        ({"image": torch.zeros(7, 4, 6)}, "`image` must be a tensor with a row for each of the 8"),
+        ({"question": ["Why?"] * 8}, "`question` must be a tensor"),
+        ({"question": torch.zeros(8, 3).long()}, "give their embeddings"),
+        ({"image_ids": torch.arange(3)}, "`image_ids` must be"),
+        ({"labels": torch.arange(8)}, "from 0 to 4"),
+        ({"labels": torch.zeros(8)}, "integers of shape"),
+        ({"labels": torch.full((8, 5), 3.0)}, "from 0 to 1"),
+        ({"model": lambda image, question: image}, "`model` must give logits"),
+    ],
+)
+def test_a_mistake_is_refused_in_stage_one_already(plain, change, message):
+    with pytest.raises(vqa_cf.InputError, match=message):
+        vqa_cf.two_stage_loss(**plain | {"stage": 1} | change)
+
+
+def test_a_wrapped_model_whose_question_stays_token_ids_trains_with_a_warning():
+    class Late(UpDn):
+        def encode_question(self, batch):
+            return (batch.words,)
+
+        def fuse(self, image, question):
+            return image[2].mean(1) * self.embed(question[0]).mean(1)[:, :8]
+
+    with pytest.warns(UserWarning, match="only integers"):
+        assert TwoStage()(Late(BackboneConfig(6, 6, 9, 5, 8)), random_batch()).isfinite()

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from vqa_cf.reviewing.widgets import explore as explore
     from vqa_cf.reviewing.widgets import review as review
     from vqa_cf.training.ict import ict_loss as ict_loss
+    from vqa_cf.training.two_stage import two_stage_loss as two_stage_loss
 
 # %% ../nbs/reference/package.ipynb #b559bb0d
 _HOMES = {
@@ -57,6 +58,7 @@ _HOMES = {
     "score": "api.score",
     "train": "api.train",
     "train_inpainter": "api.train_inpainter",
+    "two_stage_loss": "training.two_stage",
 }
 __all__ = list(_HOMES)
 

@@ -38,7 +38,7 @@ from vqa_cf.reports.models import (
 )
 from ..runtime.devices import pick_device
 from ..runtime.outputs import describe_run, staged
-from ..training.configs import Features
+from ..training.features import Features
 from ..training.splits import divide, require_answers, split_of
 from ..training.trainers import Trained
 

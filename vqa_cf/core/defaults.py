@@ -6,7 +6,8 @@
 __all__ = ['TEXT_MODEL', 'IMAGE_MODEL', 'ENTAILMENT_MODEL', 'FINETUNE_MODEL', 'STRATEGIES', 'ALPHA', 'LAM', 'MIN_CONFIDENCE',
            'MATCHING_CONFIDENCE', 'HARD_CONFIDENCE', 'REGIONS', 'MAX_PHOTOS', 'LLM_CONCURRENCY', 'LLM_TIMEOUT',
            'LLM_MAX_TOKENS', 'LLM_TRIES', 'DETECTOR', 'TEACHER', 'INPAINTER', 'INPAINTER_PRESET', 'PASSES',
-           'TOKEN_MODEL', 'SCORER_MODELS', 'METHODS', 'CHOICE_METHODS', 'DELTA', 'TAU', 'EVALSETS', 'REMEDIES']
+           'TOKEN_MODEL', 'SCORER_MODELS', 'METHODS', 'CHOICE_METHODS', 'COUNTERFACTUAL_WEIGHTS', 'DELTA', 'TAU',
+           'EVALSETS', 'REMEDIES']
 
 # %% ../../nbs/reference/core/defaults.ipynb #5606c332
 TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
@@ -39,6 +40,7 @@ METHODS = (  # the first is the default
     *("look-alikes", "minus-prior", "inverted-prior"),
 )
 CHOICE_METHODS = ("ict", "plain", "question-only", "mask-answers", "mask-questions")
+COUNTERFACTUAL_WEIGHTS = {"bce": 3.0, "ce": 1.2}  # λ of two-stage training, by base loss
 DELTA, TAU = 0.5, 0.5  # ICT's weight and temperature, which Wang et al. do not give
 EVALSETS = ("changed-priors", "fair", "adv", "pronoun-shift")
 REMEDIES = ("regroup", "shrink", "drop")  # for a shared set that loses a member in review

@@ -45,14 +45,16 @@ from ..runtime.checkpoints import kind_of
 from ..runtime.devices import in_batches
 from ..runtime.pretrained import find_model, loading
 from ..shortcuts.blind_readers import count_rotations, letter_shares, rotated, rotations
-from ..training.configs import Features, open_all, picture_notes
 from vqa_cf.training.features import (
     FeatureExtractor,
+    Features,
     ImageSource,
     RegionFeatures,
     RegionTable,
     Sources,
     boxes_of,
+    open_all,
+    picture_notes,
 )
 from ..training.multiple_choice import ChoiceLearner, pairs_of
 from ..training.splits import synthetic
