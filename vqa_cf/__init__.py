@@ -33,7 +33,9 @@ if TYPE_CHECKING:
     from vqa_cf.reviewing.apply import apply_review as apply_review
     from vqa_cf.reviewing.widgets import explore as explore
     from vqa_cf.reviewing.widgets import review as review
+    from vqa_cf.text.refinement import refine as refine
     from vqa_cf.training.ict import ict_loss as ict_loss
+    from vqa_cf.training.two_stage import two_stage_loss as two_stage_loss
 
 # %% ../nbs/reference/package.ipynb #b559bb0d
 _HOMES = {
@@ -56,11 +58,13 @@ _HOMES = {
     "ict_loss": "training.ict",
     "inpaint": "api.inpaint",
     "load": "data.readers",
+    "refine": "text.refinement",
     "review": "reviewing.widgets",
     "score": "api.score",
     "train": "api.train",
     "train_inpainter": "api.inpaint",
     "tri_pass": "images.autoregression",
+    "two_stage_loss": "training.two_stage",
 }
 __all__ = list(_HOMES)
 

@@ -344,7 +344,7 @@ class OnnxInpainter:
         return [output.round().clip(0, 255).astype(np.uint8) for output in outputs]
 
 # %% ../../nbs/reference/images/inpainters.ipynb #df4a51ed
-@dataclass(frozen=True)
+@dataclass
 class TriPassInpainter:
     """An `SPL` and its passes, as an `Inpainter`."""
 

@@ -240,7 +240,8 @@ class _MaskedImage:
         self.pixels = pixels.masked_fill(self.mask, 0)
 
     def _standard(self, image: Tensor) -> Tensor:
-        image = image.movedim(-3, -1) if self._is_planar else torch.atleast_3d(image)
+        image = image[..., None] if image.ndim == 2 else image
+        image = image.movedim(-3, -1) if self._is_planar else image
         return image.reshape(-1, *image.shape[-3:])
 
     def as_given(self, pixels: Tensor) -> Any:
