@@ -40,7 +40,7 @@ from vqa_cf.encoders.llm import (
 )
 from ..encoders.text import Entailment, NliModel, SentenceEncoder, SpellingEncoder, TextEncoder
 from ..shortcuts.auditing import BY_LLM
-from ..shortcuts.bias_analysis import count_overlap
+from ..shortcuts.baselines import count_overlap
 from .editing import repeats_an_option, tags_of, unwritable, with_options
 from .false_negatives import Checks, FalseNegativeFilter, cosines_of, mean_the_same
 
