@@ -26,7 +26,7 @@ from vqa_cf.reports.models import (
 )
 from ..runtime.devices import pick_device
 from ..runtime.outputs import describe_run, staged
-from ..training.configs import Features
+from ..training.features import Features
 from ..training.splits import split_of
 
 # %% ../../nbs/reference/api/evaluate.ipynb #d0909d66

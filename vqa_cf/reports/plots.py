@@ -10,7 +10,7 @@ __all__ = ['LABELS', 'scores_of', 'plot_scores', 'plot_accuracy', 'plot_overlap'
 import io
 import warnings
 from collections.abc import Callable, Mapping, Sequence, Sized
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import matplotlib as mpl
 import numpy as np
@@ -21,11 +21,11 @@ from matplotlib.figure import Figure
 
 from ..core.options import Floats
 from ..core.statistics import Estimate, Result
+from ..shortcuts.answers import TypePrior
 from ..shortcuts.auditing import Audit
 from ..shortcuts.bias_analysis import Balance
 from ..shortcuts.entailment import EntailmentAudit, LabelOverlap
 from ..shortcuts.open_ended import OpenEndedAudit
-from ..shortcuts.priors import TypePrior
 
 # %% ../../nbs/reference/reports/plots.ipynb #b4231fc6
 LABELS = {
@@ -181,7 +181,12 @@ def plot_labels(part: EntailmentAudit, ax: Axes) -> None:
 # %% ../../nbs/reference/reports/plots.ipynb #svg
 _Data = TypeVar("_Data", bound=Sized)
 _Subject = TypeVar("_Subject")
-_STYLE = {"svg.fonttype": "none", "svg.hashsalt": "vqa_cf", "font.size": 10, "axes.titley": 1.0}
+_STYLE: dict[Any, Any] = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "vqa_cf",
+    "font.size": 10,
+    "axes.titley": 1.0,
+}
 
 
 def to_svg(plot: Callable[[_Data, Axes], None], data: _Data, height: float | None = None) -> bytes:
