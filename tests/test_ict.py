@@ -82,19 +82,21 @@ def test_the_commands_agree(cli, made, tmp_path, monkeypatch):
     assert "was trained on" in seen.out
 
 
-def test_each_part_changes_the_loss_and_none_is_plain_training(few, ads):
+def test_each_part_changes_the_loss_and_none_is_plain_training(data, few, ads):
     ads = [vqa_cf.load(folder / "dataset.jsonl") for folder in ads]
     reworded = edited(few, lambda item: item.replace(answer_plus=f"just {item.right_choice}"))
 
-    def loss(**options):
-        return vqa_cf.train(reworded, **QUICK, **options).history[0].loss
+    def loss(items=reworded, **options):
+        return vqa_cf.train(items, **QUICK, **options).history[0].loss
 
     parts = ["a+", "a-", "a-ict", "i+", "i-ict"]
     losses = [loss(ads=ads, without=off) for off in ([], *([part] for part in parts), parts)]
     losses += [loss(method=name) for name in ("mask-answers", "mask-questions", "question-only")]
     losses += [loss(ads=ads, villa=True), loss(ads=ads, backbone="vl-bert")]
     assert len(set(losses)) == len(losses)
-    assert loss(method="plain") == pytest.approx(losses[6], rel=1e-6)
+    # On all the items, since A- would bring the few some new words, and so other first weights.
+    off = loss(data, ads=ads, without=parts)
+    assert loss(data, method="plain") == pytest.approx(off, rel=1e-6)
 
 
 def test_the_output_of_inpaint_needs_no_other_folder(made, tmp_path):
