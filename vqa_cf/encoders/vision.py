@@ -46,11 +46,19 @@ class ImageTextEncoder(Protocol):
     name: str
 
     def encode_texts(self, texts: Sequence[str]) -> Vectors:
-        """One row for each text."""
+        """Embed some texts, as an array of shape (len(texts), width).
+
+        Args:
+            texts: They may repeat.
+        """
         ...
 
     def encode_views(self, views: Sequence[View]) -> Vectors:
-        """One row for each view."""
+        """Embed some pictures or crops, as an array of shape (len(views), width).
+
+        Args:
+            views: They may repeat.
+        """
         ...
 
     def logit_scale(self) -> float:
