@@ -60,7 +60,8 @@ def generate_scenes(
         for n, kind in enumerate(asking.permutation(len(QUESTION_KINDS))[:questions]):
             planted = {s for s in SHORTCUTS if asking.random() < strengths.get(s, 0)}
             k, long = counts[asking.integers(len(counts))], asking.random() < long_answers
-            fields = multiple_choice_fields(scene, *QUESTION_KINDS[kind], asking, k, long, planted)
+            asked, clue = QUESTION_KINDS[kind]
+            fields = multiple_choice_fields(scene, asked, clue, asking, k, long, planted)
             items.append(Item.model_validate({"id": f"{name}-{n}", **about, **fields}))
     return Scenes(items, scenes)
 
