@@ -225,12 +225,15 @@ def test_accepting_a_synthetic_item_marks_it(tmp_path):
     assert len(page.apply(tmp_path / "read", fast=True, accepted_only=True).dataset) == 1
 
 
-def test_an_llms_options_show_their_writer(quiz, tmp_path, serve):
+def test_a_repair_shows_the_writer_of_its_options_and_can_be_applied(quiz, tmp_path, serve):
     llm = vqa_cf.LLM("toy", serve(lambda body: draft(["cyan", "lime"])).url)
     vqa_cf.debias(quiz, tmp_path / "out", fast=True, llm=llm, min_confidence=0)
     page = vqa_cf.review(tmp_path / "out", flag="new_options")
     assert sum("written by toy" in row.text.value for row in page._rows) == 2
     assert "Distractors before" in page._details.value
+    page._verdicts["accept"].click()
+    report = page.apply(tmp_path / "read")
+    assert report.figures["decisions"]["accepted"] == 1 and report.run["settings"]["fast"]
 
 
 def test_an_audit_of_a_table_with_awkward_ids(tmp_path):
