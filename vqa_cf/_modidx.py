@@ -1411,6 +1411,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                        'vqa_cf.models.scorers.Scorer': ('reference/models/scorers.html#scorer', 'vqa_cf/models/scorers.py'),
                                        'vqa_cf.models.scorers.Scorer.__call__': ( 'reference/models/scorers.html#scorer.__call__',
                                                                                   'vqa_cf/models/scorers.py'),
+                                       'vqa_cf.models.scorers.check_contrast': ( 'reference/models/scorers.html#check_contrast',
+                                                                                 'vqa_cf/models/scorers.py'),
                                        'vqa_cf.models.scorers.checked_options': ( 'reference/models/scorers.html#checked_options',
                                                                                   'vqa_cf/models/scorers.py'),
                                        'vqa_cf.models.scorers.checked_triple': ( 'reference/models/scorers.html#checked_triple',

@@ -247,8 +247,8 @@ class _RegionEmbedding(nn.Module):
             return v.mul(0.5**0.5)
         angles = (boxes[..., None] * 1.6 ** torch.arange(_WAVES, device=boxes.device)).flatten(-2)
         where = self.where(torch.cat([angles.sin(), angles.cos()], -1))
-        v = self.norms[0](self.what(regions) + where)
-        return v
+        summed: Tensor = self.norms[0](self.what(regions) + where)
+        return summed
 
 # %% ../../nbs/reference/models/layers.ipynb #12a39f43
 class TransformerBody(nn.Module):

@@ -24,6 +24,7 @@ from ..core.files import InputError
 from ..core.items import Dataset, Item
 from ..core.wording import as_written
 from ..models.layers import FORMS
+from ..models.scorers import check_contrast
 from ..models.updn_san import BACKBONES
 from ..models.vqa_model import BackboneConfig
 from .baselines import CSS, LMH, ImageICT, LookAlikes, MinusPrior, QuestionOnly, RUBi
@@ -89,8 +90,7 @@ def _ict_settings(
     for name in off:
         choose("part of ICT", name, parts)
     delta, tau = defaults.DELTA if delta is None else delta, defaults.TAU if tau is None else tau
-    if not (0 <= delta < math.inf and 0 < tau < math.inf):
-        raise InputError(f"`delta` must be 0 or more, and `tau` over 0; got {delta} and {tau}")
+    check_contrast(delta, tau)
     return [part for part in parts if part not in off], delta, tau
 
 # %% ../../nbs/reference/training/configs.ipynb #1dc0ac03

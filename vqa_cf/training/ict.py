@@ -6,14 +6,12 @@
 __all__ = ['info_nce', 'ict_loss']
 
 # %% ../../nbs/41_ict.ipynb #imports
-import math
-
 from torch import Tensor
 from torch.nn import functional
 
 from ..core import defaults
 from ..core.files import InputError
-from ..models.scorers import Triple, checked_options, checked_triple, weighted
+from ..models.scorers import Triple, check_contrast, checked_options, checked_triple, weighted
 
 # %% ../../nbs/41_ict.ipynb #1bc120f2
 def info_nce(z: Tensor, z_p: Tensor, z_n: Tensor, tau: float) -> Tensor:
@@ -46,8 +44,7 @@ def ict_loss(
             sums in place of means.
         normalize: False if the embeddings already have length 1.
     """
-    if not (0 <= delta < math.inf and 0 < tau < math.inf):
-        raise InputError(f"`delta` must be 0 or more, and `tau` over 0; got {delta} and {tau}")
+    check_contrast(delta, tau)
     if len(weights) != 3:
         raise InputError("`weights` must be three: for `logits`, `answers` and `images`")
     logits, labels = checked_options(logits, labels)
