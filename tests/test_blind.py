@@ -61,8 +61,8 @@ def test_an_audit_is_green_only_once_a_reader_has_failed(cli, quiz, reader, tmp_
 
 
 def test_a_repair_drops_what_readers_answer_and_reports_held_out_figures(quiz, reader, tmp_path):
-    guides, out = [reader(n) for n in range(3)], tmp_path / "out"
-    report = vqa_cf.debias(quiz, out, blind=guides, fast=True)
+    files, out = [reader(n) for n in range(3)], tmp_path / "out"
+    report = vqa_cf.debias(quiz, out, blind=files, fast=True)
     assert min(int(item.id[1:]) for item in report.dataset) >= GIVEN_AWAY
     assert len(report.dataset) > 0.45 * COUNT and report.to_dict()["moved"] == 0
     scores = report.to_dict()["evidence"]["readers"]
@@ -70,7 +70,7 @@ def test_a_repair_drops_what_readers_answer_and_reports_held_out_figures(quiz, r
     assert all(s["accuracy"] < 20 for s in scores if not s["held_out"])
     assert (report.verdict.basis, tone(out)) == ("readers", "unproven")
 
-    later = vqa_cf.audit(out / "dataset.jsonl", blind=[guides[0], reader(9)], fast=True)
+    later = vqa_cf.audit(out / "dataset.jsonl", blind=[files[0], reader(9)], fast=True)
     assert [score.held_out for score in later.evidence.readers] == [False, True]
     assert later.verdict.status == "clear"
 

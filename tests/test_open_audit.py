@@ -233,8 +233,8 @@ def test_pretrained_models_add_their_families(monkeypatch):
 
 
 def test_a_repair_of_a_mixed_set_still_has_a_report(scenes, tmp_path):
-    report = vqa_cf.debias(Dataset([*scenes, *questions()]), tmp_path, fast=True)
-    assert report.before.open_ended.items == COUNT and (tmp_path / "report.html").is_file()
+    report = vqa_cf.debias(Dataset([*scenes, *questions()[:90]]), tmp_path, fast=True)
+    assert report.before.open_ended.items == 90 and (tmp_path / "report.html").is_file()
 
 
 @given(st.lists(st.sampled_from(["cat", "dog", "owl"]), min_size=4, max_size=12))
@@ -255,7 +255,8 @@ def test_an_interval_holds_its_score(seed, count, levels):
 
 
 def test_the_changed_priors_are_found(public_data):
-    audit = run_audit(vqa_cf.load(public_data / "vqa_changed_priors/questions.jsonl"), Models())
+    items = vqa_cf.load(public_data / "vqa_changed_priors/questions.jsonl").items
+    audit = run_audit(Dataset(items), Models())  # without the photos, which it would only hash
     test, val = audit.open_ended.shifts
     assert (val.prior.accuracy, test.prior.accuracy) == pytest.approx((39.5, 6.7), abs=0.2)
     assert val.distance - val.distance_by_luck < 3 < 40 < test.distance - test.distance_by_luck

@@ -83,10 +83,10 @@ def count_overlap(options: Options) -> OverlapCounts:
     question = column(overlap([item.premise for item in items], choices).counts)
     objects = column(overlap(labels, plain).counts) if any(labels) else question.copy()
     objects[np.array([not own for own in labels])[options.owner]] = np.nan
-    irrelevant = []
+    irrelevant, cut = [], dict(zip(options.texts, options.words, strict=True))
     for item, own, named in zip(items, plain, labels, strict=True):
         known = set().union(*map(words_of, [untagged(item.premise), item.caption or "", *named]))
-        irrelevant.append([_irrelevant(words_of(text), known) for text in own])
+        irrelevant.append([_irrelevant(cut.get(text) or words_of(text), known) for text in own])
     return OverlapCounts(question, objects, column(irrelevant))
 
 
