@@ -321,7 +321,7 @@ def open_readers(
     """
     sources = [blind] if isinstance(blind, Blind) else list(blind)
     paths, readers = [Path(s) for s in sources if not isinstance(s, LLM)], list[BlindReader]()
-    stems, guides = Counter(path.stem for path in paths), guided_by(dataset)
+    stems, guiding = Counter(path.stem for path in paths), guided_by(dataset)
     for number, path in enumerate(paths, 1):
         results, key = read_results(path, dataset.items), file_hash(path)
         if results.presumed and key in str(_recorded(dataset, "inputs")):  # the repair had it
@@ -330,6 +330,6 @@ def open_readers(
             raise InputError(f"{path}: it is the same as {twin.name!r}; give each reader once")
         name = path.stem if stems[path.stem] == 1 else f"{path.stem} ({number})"
         notes = tuple(_notes(name, results))
-        readers.append(BlindReader(name, results.marks, notes, True, key not in guides, key))
+        readers.append(BlindReader(name, results.marks, notes, True, key not in guiding, key))
     run["inputs"] += hashed(paths)
     return readers + [ask(llm, dataset, run)[0] for llm in sources if isinstance(llm, LLM)]

@@ -250,9 +250,9 @@ class Evidence:
 
     @property
     def in_turn(self) -> bool:
-        """Whether the held-out figures are from a repair's own guides, each left out in turn."""
-        guides = {score.name for score in self.readers if not score.held_out}
-        return any(score.held_out and score.name in guides for score in self.readers)
+        """Whether the held-out figures are of readers that guided a repair, left out in turn."""
+        guiding = {score.name for score in self.readers if not score.held_out}
+        return any(score.held_out and score.name in guiding for score in self.readers)
 
     def departures(self) -> list[tuple[float, ReaderScore]]:
         """The held-out readers that are further from chance than luck allows, furthest first."""
@@ -262,11 +262,11 @@ class Evidence:
 
     def _on_readers(self) -> str:
         tested = [score for score in self.readers if score.held_out]
-        guides = list(dict.fromkeys(score.name for score in self.readers if not score.held_out))
-        listed = ", ".join(name[:60] for name in guides)
+        guiding = list(dict.fromkeys(score.name for score in self.readers if not score.held_out))
+        listed = ", ".join(name[:60] for name in guiding)
         if not self.readers:
             text = "no model's blind answers are known for these items."
-        elif not guides:
+        elif not guiding:
             text = "these answered without the pictures."
         elif not tested:
             text = f"the repair was guided by {listed}, so no figure from a held-out reader exists."
