@@ -2,7 +2,7 @@
 
 Models are loaded and warmed up before the clock starts. The two calls take turns, and each keeps
 its median time, since a shared CPU's speed drifts. A decision is what a user of the vectors would
-take from them: the option that fits best, or whether the guard passes a distractor.
+take from them: the option that fits best, or whether a distractor is safe.
 """
 
 import os

@@ -22,8 +22,8 @@ from vqa_cf.text.adversaries import Adversaries
 def blind(items, training):
     """The accuracy of the strongest probe."""
     everything = np.arange(len(items) + len(training))
-    guides = Adversaries([*items, *training], SentenceEncoder(TEXT_MODEL))
-    options, scores = guides.scores(everything, (everything >= len(items)).astype(int))
+    adversaries = Adversaries([*items, *training], SentenceEncoder(TEXT_MODEL))
+    options, scores = adversaries.scores(everything, (everything >= len(items)).astype(int))
     best = max(options.picks(s)[options.right][: len(items)].mean() for s in scores.values())
     return f"{100 * best:.0f}% of {len(items)}"
 

@@ -4,7 +4,6 @@ import os
 import time
 from tempfile import TemporaryDirectory
 
-import faiss  # noqa: F401 (so that its import is not timed)
 import generated
 import numpy as np
 from ratios import Row
@@ -20,14 +19,14 @@ COUNT = 6000
 
 
 def compare(items, text, work):
-    guard, pool = FalseNegativeFilter(items, text, Checks()), np.arange(len(items))
+    fn_filter, pool = FalseNegativeFilter(items, text, Checks()), np.arange(len(items))
     relevance = MatchingFeatures(items, Dataset(items), text, None, 0)
     start = time.process_time()
-    trade = PoolMatcher(relevance.within(pool), guard, pool, ALPHA, LAM)
-    ours = trade.propose(pool, pool, pool)
+    matcher = PoolMatcher(relevance.within(pool), fn_filter, pool, ALPHA, LAM)
+    ours = matcher.propose(pool, pool, pool)
     seconds = time.process_time() - start
 
-    w = trade.weigh(pool, pool)
+    w = matcher.weigh(pool, pool)
     start = time.process_time()
     best = linear_sum_assignment(w, maximize=True)[1]
     dense = time.process_time() - start

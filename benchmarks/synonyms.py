@@ -33,7 +33,7 @@ def has_synonyms(kept: list[vqa_cf.Item]) -> int:
 
 
 for name, encoder, checks in [
-    ("with the guard", text, Checks(model, defaults.MATCHING_CONFIDENCE)),
+    ("with the filter", text, Checks(model, defaults.MATCHING_CONFIDENCE)),
     ("--min-confidence 0", text, Checks()),
     ("--fast", SpellingEncoder(), Checks(None, defaults.MATCHING_CONFIDENCE)),
 ]:
@@ -42,7 +42,7 @@ for name, encoder, checks in [
         "matching": match(vqa_cf.Dataset(items), encoder, None, settings, 0, checks)[0].items
     }
     if checks.entailment is None:  # with one, a set's options all contradict each other
-        sharing, rng = OptionSetBuilder(items, encoder, checks), np.random.default_rng(0)
-        repairs["groups"] = [i for own in sharing.find(rng) for i in sharing.rewrite(own, rng)]
+        builder, rng = OptionSetBuilder(items, encoder, checks), np.random.default_rng(0)
+        repairs["groups"] = [i for own in builder.find(rng) for i in builder.rewrite(own, rng)]
     for strategy, kept in repairs.items():
         print(f"{strategy}, {name}: {has_synonyms(kept)} of {len(kept)} kept items", flush=True)

@@ -49,8 +49,8 @@ def test_a_mistake_gives_one_message_and_no_output(
         (["audit", "--text-model", "no/such/folder"], "cannot load the model"),
         (["debias", "--strategy", "magic"], "unknown strategy 'magic'"),
         (["debias", "--alpha", "nan"], "alpha must be"),
-        (["debias", "--min-confidence", "99"], "min confidence must be"),
-        (["debias", "--pool-size", "1"], "pool size must be"),
+        (["debias", "--min-confidence", "99"], "--min-confidence must be"),
+        (["debias", "--pool-size", "1"], "--pool-size must be"),
     ],
 )
 def test_a_bad_setting_is_refused(cli, write_lines, tmp_path, arguments, message):

@@ -51,7 +51,7 @@ def test_the_sparse_assignment_is_nearly_the_best(sparse_solver, spare, distinct
     assert w[range(200), ours].mean() - luck > 0.99 * (best - luck)
 
 
-def test_a_large_pool_gets_guarded_distractors_that_are_used_evenly(sparse_solver):
+def test_a_large_pool_gets_safe_distractors_that_are_used_evenly(sparse_solver):
     scenes, text = vqa_cf.generate_scenes(100), SpellingEncoder()
     scenes = vqa_cf.Dataset(item.replace(split=None) for item in scenes)
     kept, dropped = match(

@@ -1,13 +1,15 @@
 import re
 from collections import Counter
+from itertools import permutations
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 import vqa_cf
-from vqa_cf import Dataset, Item
+from vqa_cf import Dataset, InputError, Item
 from vqa_cf.encoders.text import SpellingEncoder
 from vqa_cf.reviewing.decisions import most_doubtful_first
 from vqa_cf.text.false_negatives import REPEATS, RESTATES, SYNONYMS, Checks, check_originals
@@ -29,6 +31,90 @@ ANSWERS = [
     "snow",
     " ",
 ]
+
+
+def scores(n=6):
+    relevance, similarity, visual = np.random.default_rng(0).random((3, n, n))
+    return relevance, (similarity + similarity.T) / 2, visual
+
+
+@pytest.mark.parametrize(("alpha", "lam"), [(0.4, 1), (2, 0.1), (1, 0)])
+def test_each_round_is_the_best_permutation_by_the_papers_equation(alpha, lam):
+    relevance, similarity, visual = scores()
+    donors = vqa_cf.adversarial_matching(
+        relevance, similarity, visual=visual, rounds=5, alpha=alpha, lam=lam
+    )
+    chosen = [[i] for i in range(6)]
+
+    def weight(i, j):
+        closest = max(similarity[own, j] for own in chosen[i])
+        return alpha * np.log(relevance[i, j] + visual[i, j]) + lam * np.log(1 - closest)
+
+    for found in donors.T.tolist():
+        allowed = (p for p in permutations(range(6)) if all(p[i] not in chosen[i] for i in p))
+        best = max(sum(map(weight, range(6), p)) for p in allowed)
+        assert sum(map(weight, range(6), found)) == pytest.approx(best)
+        chosen = [[*own, j] for own, j in zip(chosen, found, strict=True)]
+    assert all(sorted(own) == list(range(6)) for own in chosen)
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        np.ndarray.tolist,
+        lambda x: x.astype(np.float16),
+        lambda x: torch.tensor(x, requires_grad=True),
+        lambda x: torch.tensor(x, dtype=torch.bfloat16),
+    ],
+)
+def test_lists_and_tensors_give_the_same_donors_as_arrays(convert):
+    arrays = [np.floor(x * 64) / 64 for x in scores()]  # exact in every precision
+    relevance, similarity, visual = map(convert, arrays)
+    expected = vqa_cf.adversarial_matching(*arrays[:2], visual=arrays[2])
+    assert expected.shape == (6, 3)
+    assert (vqa_cf.adversarial_matching(relevance, similarity, visual=visual) == expected).all()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"relevance": np.ones((6, 5))}, r"`relevance` must have shape \(n, n\)"),
+        ({"relevance": 0.5}, "`relevance` must have shape"),
+        ({"relevance": []}, "`relevance` must have shape"),
+        ({"relevance": [[1, 0], [1]]}, "`relevance` must be a square matrix of numbers"),
+        ({"relevance": -np.ones((6, 6))}, "`relevance` must be from 0 to 1"),
+        ({"similarity": np.ones((5, 5))}, "`similarity` must have shape"),
+        ({"similarity": np.full((6, 6), np.nan)}, "`similarity` must be from -1 to 1"),
+        ({"visual": np.full((6, 6), 30)}, "`visual` must be from 0 to 1"),
+        ({"rounds": 6}, "less than the number of items, which is 6"),
+        ({"rounds": 0}, "`rounds` must be 1 or more"),
+        ({"lam": -1}, "`lam` 0 or more"),
+    ],
+)
+def test_scores_that_cannot_be_matched_are_refused(change, message):
+    good = dict(zip(("relevance", "similarity", "visual"), scores(), strict=True))
+    with pytest.raises(InputError, match=message):
+        vqa_cf.adversarial_matching(**good | change)
+
+
+def test_the_pipeline_takes_its_donors_from_the_public_function(monkeypatch):
+    def reversed_relevance(relevance, similarity, **settings):
+        return vqa_cf.adversarial_matching(1 - relevance.clip(0, 1), similarity, **settings)
+
+    scenes = vqa_cf.generate_scenes(10)
+    usual = match(scenes, SpellingEncoder(), None, PAPER)[0].items
+    monkeypatch.setattr("vqa_cf.text.matching_pools.adversarial_matching", reversed_relevance)
+    assert match(scenes, SpellingEncoder(), None, PAPER)[0].items != usual
+
+
+def test_dissimilarity_weight_and_lam_are_one_setting():
+    def repaired(**weight):
+        scenes = vqa_cf.generate_scenes(12)
+        return vqa_cf.debias(scenes, strategy="matching", fast=True, **weight).dataset.items
+
+    assert repaired(dissimilarity_weight=20) == repaired(lam=20) != repaired()
+    with pytest.raises(InputError, match="give only one"):
+        repaired(dissimilarity_weight=20, lam=20)
 
 
 @st.composite
@@ -165,8 +251,8 @@ def test_no_two_written_options_mean_the_same(strategy, checks):
             settings = MatchingConfig(alpha=1, lam=0.01, regions=0, pool_size=80)
             kept = match(Dataset(items), Thesaurus(), None, settings, seed, checks)[0].items
         else:
-            sharing = OptionSetBuilder(items, Thesaurus(), checks)
-            kept = [item for own in sharing.find(rng) for item in sharing.rewrite(own, rng)]
+            builder = OptionSetBuilder(items, Thesaurus(), checks)
+            kept = [item for own in builder.find(rng) for item in builder.rewrite(own, rng)]
         assert len(kept) >= 40
         assert synonyms_in(kept, checks.entailment is not None) == []
 

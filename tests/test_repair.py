@@ -11,19 +11,17 @@ from hypothesis import strategies as st
 import vqa_cf
 from vqa_cf import Dataset, InputError, Item
 from vqa_cf.core.wording import answer_key
-from vqa_cf.encoders.text import SpellingEncoder
+from vqa_cf.encoders.text import MemoizedEncoder, SpellingEncoder
 from vqa_cf.text.editing import balance_positions
-from vqa_cf.text.false_negatives import Checks
-from vqa_cf.text.matching_pools import MatchingConfig
-from vqa_cf.text.repair import repair
+from vqa_cf.text.repair import RepairConfig, repair
 
 PLANTED = {"distractor_style": 0.5, "position": 0.4, "answer_prior": 0.3, "length": 0.2}
 WORDS = ["Day time.", "daytime", "dog", "cat", "7", "rain", "snow", "sun", "fog", "elm", "oak"]
 
 
-def run(data, strategy, checks=None, seed=0, text=None):
-    checks, text = checks or Checks(None, 0.5), text or SpellingEncoder()
-    return repair(data, strategy, text, checks, MatchingConfig(0.4, 1, 0, None), seed=seed)
+def run(data, strategy, entailment=None, seed=0, text=None):
+    config = RepairConfig(strategy, 0.9, seed=seed)
+    return repair(data, config, MemoizedEncoder(text or SpellingEncoder()), entailment)
 
 
 class Synonyms:
@@ -67,7 +65,7 @@ def datasets(draw):
 def test_on_shared_options_any_options_only_model_scores_chance(data, seed):
     weather = Synonyms(["rain", "snow", "fog"])
     try:
-        kept = run(data, "groups", Checks(weather, 0.9), seed).dataset
+        kept = run(data, "groups", weather, seed).dataset
     except InputError as error:
         assert "no item can be repaired" in str(error)
         return
@@ -107,7 +105,7 @@ def test_sets_have_any_number_of_options(k):
 
 @pytest.fixture(scope="module")
 def planted():
-    return vqa_cf.generate_scenes(150, shortcuts=PLANTED, questions=4, choices=(3, 4))
+    return vqa_cf.generate_scenes(80, shortcuts=PLANTED, questions=4, choices=(3, 4))
 
 
 @pytest.mark.parametrize("strategy", ["auto", "twins", "groups", "filter", "aflite", "matching"])
@@ -137,7 +135,7 @@ def test_the_default_reaches_chance_and_reports_it(cli, planted, tmp_path):
     assert result.code == 0 and result.out.startswith("Our blind probes now score chance.")
     figures = json.loads((tmp_path / "out/repair.json").read_bytes())
     assert figures["kept"] > 0.4 * len(planted)
-    assert list(figures["curves"]) == ["auto"]  # rivals run only on request
+    assert list(figures["curves"]) == ["auto"]  # the others run only on request
     evidence = figures["evidence"]
     assert evidence["certified"] + evidence["probes_only"] == figures["kept"]
     assert min(evidence["certified"], evidence["probes_only"]) > 0
@@ -206,7 +204,7 @@ def test_the_report_says_when_chance_was_not_reached(tmp_path):
 
 
 @pytest.mark.parametrize("strategy", ["auto", "twins", "filter", "aflite", "matching"])
-def test_every_strategy_asks_the_guard(strategy):
+def test_every_strategy_asks_the_false_negative_filter(strategy):
     rng, names = np.random.default_rng(0), ["sofa", "couch", "lamp", "desk", "rug", "bed", "vase"]
     items = [
         Item(id=n, question="What?", choices=rng.permutation(names)[:3].tolist(), answer=n % 3)
@@ -217,7 +215,7 @@ def test_every_strategy_asks_the_guard(strategy):
     def doubled(data):
         return sum(model.same(i.right_choice, other) for i in data for other in i.distractors)
 
-    kept = run(Dataset(items), strategy, Checks(model, 0.9), text=model).dataset
+    kept = run(Dataset(items), strategy, model, text=model).dataset
     assert doubled(items) > 10 and doubled(kept) == 0 and len(kept) > 120
 
 

@@ -186,7 +186,7 @@ class Confusing:
 
 
 @pytest.fixture
-def looks(tmp_path):
+def difficulty(tmp_path):
     for item in places(60):
         (tmp_path / item.image).touch()
     return VisualDifficulty(Dataset(places(60), tmp_path), Confusing())
@@ -196,8 +196,8 @@ def scenes_of(members):
     return {int(item.id[1:]) % 6 // 2 for item in members}
 
 
-def test_hard_twins_borrow_what_the_model_confuses(looks):
-    data = [item.replace(choices=[item.right_choice, "hm"]) for item in looks.dataset]
+def test_hard_twins_borrow_what_the_model_confuses(difficulty):
+    data = [item.replace(choices=[item.right_choice, "hm"]) for item in difficulty.dataset]
 
     def accuracy(how):
         sets = make_twins(data, SpellingEncoder(), Checks(None, 0.5), how)
@@ -205,12 +205,14 @@ def test_hard_twins_borrow_what_the_model_confuses(looks):
         assert len(sets) > 15
         return 1 - np.mean(missed)
 
-    assert accuracy(TwinConfig(looks=looks)) <= 0.75 < 0.85 < accuracy(TwinConfig())
+    assert accuracy(TwinConfig(difficulty=difficulty)) <= 0.75 < 0.85 < accuracy(TwinConfig())
 
 
-def test_hard_pairs_of_yes_and_no_look_alike(looks):
-    data = [i.replace(choices=["yes", "no"], answer=n % 2) for n, i in enumerate(looks.dataset)]
-    for how, alike in ((TwinConfig(looks=looks), True), (TwinConfig(), False)):
+def test_hard_pairs_of_yes_and_no_look_alike(difficulty):
+    data = [
+        i.replace(choices=["yes", "no"], answer=n % 2) for n, i in enumerate(difficulty.dataset)
+    ]
+    for how, alike in ((TwinConfig(difficulty=difficulty), True), (TwinConfig(), False)):
         sets = make_twins(data, SpellingEncoder(), Checks(None, 0.5), how)
         assert (len(sets), all(len(scenes_of(s)) == 1 for s in sets)) == (30, alike)
 

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from vqa_cf.reviewing.apply import apply_review as apply_review
     from vqa_cf.reviewing.widgets import explore as explore
     from vqa_cf.reviewing.widgets import review as review
+    from vqa_cf.text.matching import adversarial_matching as adversarial_matching
 
 # %% ../nbs/reference/package.ipynb #b559bb0d
 _HOMES = {
@@ -39,6 +40,7 @@ _HOMES = {
     "Item": "core.items",
     "LLM": "encoders.llm",
     "Region": "core.items",
+    "adversarial_matching": "text.matching",
     "apply_review": "reviewing.apply",
     "audit": "api.audit",
     "compare": "api.score",

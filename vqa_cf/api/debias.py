@@ -6,132 +6,29 @@
 __all__ = ['debias', 'Forecast', 'dry_run', 'demo']
 
 # %% ../../nbs/reference/api/debias.ipynb #imports
-import logging
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 from .audit import audit_with, choose_models, describe, prepare
 from ..core import defaults
 from ..core.files import InputError
-from ..core.items import MAX_CHOICES, Dataset, Item
-from ..core.statistics import Estimate, Unmeasured
 from ..data.scenes import generate_scenes
 from ..data.writing import file_name
-from ..encoders.llm import LLM, as_llm, connect
-from ..encoders.text import Entailment, MemoizedEncoder, NliModel, SpellingEncoder, TextEncoder
+from ..encoders.llm import LLM, as_llm
+from ..encoders.text import Entailment, NliModel, SpellingEncoder, TextEncoder
 from ..encoders.vision import ImageTextEncoder
-from ..reports.pages import AuditReport
 from ..reports.repair import RepairReport, repair_files
-from ..runtime.outputs import hashed
-from ..shortcuts.auditing import Audit
-from ..shortcuts.baselines import Models
-from vqa_cf.shortcuts.blind_readers import (
-    Blind,
-    guided_by,
-    open_readers,
-    open_request,
-    readable,
-    rotations,
-)
-from ..shortcuts.evidence import BlindReader, gather_evidence
-from ..text.editing import Point, Repair, unusable
+from ..shortcuts.blind_readers import Blind, open_request, readable, rotations
 from ..text.false_negatives import Checks
-from ..text.filtering import held_out_scores
-from ..text.llm_repair import Refinement, Refiner
+from ..text.llm_repair import Refiner
 from ..text.matching_pools import MatchingConfig
 from ..text.refinement import prompts_of
-from ..text.repair import Extras, Unrepairable, judge, repair
-from ..text.twin_sets import TwinConfig, VisualDifficulty
+from ..text.repair import RepairConfig, repair_and_audit
 
 # %% ../../nbs/reference/api/debias.ipynb #c132b6d5
-def _caution(checks: Checks) -> str:
-    if not checks.min_confidence:
-        return "The guard was off: nothing checked that a new distractor is false."
-    if checks.entailment is None:
-        return (
-            "Without an entailment model, new distractors were checked by their wording alone, "
-            "and many may be true. Do not publish this set unread."
-        )
-    return (
-        "Every new distractor contradicts the right answer, by an entailment model that does not "
-        "see the picture. Some may still be true: options.csv lists the least certain first."
-    )
-
-
-def _easier(before: Audit, after: Audit) -> tuple[str, ...]:
-    if isinstance(before.similarity, Unmeasured) or isinstance(after.similarity, Unmeasured):
-        return ()
-    old, new = before.similarity.right_to_distractor, after.similarity.right_to_distractor
-    if old - new < 0.25:
-        return ()
-    return (
-        f"The distractors are far less like the right answer than they were (cosine {old:.2f}, now "
-        f"{new:.2f}), so the set is likely easier for a model that looks. If close distractors are "
-        "its purpose, use the filter strategy.",
-    )
-
-
-def _first_drafts(
-    llm: LLM,
-    dataset: Dataset,
-    text: TextEncoder,
-    checks: Checks,
-    matching: MatchingConfig,
-    image_text: ImageTextEncoder | None,
-    run: dict[str, Any],
-) -> Callable[[Mapping[str, Item]], Refinement]:  # goes on, given the items that the repair kept
-    prompts = prompts_of(llm, run["seed"])
-    asker = connect(llm, run["settings"]["device"], run)
-    run["settings"] |= {"llm_tries": llm.tries, "llm_images": asker.model.sees}
-    run["inputs"] += hashed(prompts.files)
-    refiner = Refiner(dataset, prompts, llm.model, text, checks, matching, image_text, run["seed"])
-    refiner.ask(asker, llm.tries)
-    return partial(refiner.finish, asker, llm.tries)
-
-
-def _twinning(
-    strategy: str, choices: int | None, hard: bool, dataset: Dataset, models: Models
-) -> TwinConfig:
-    if strategy != "twins" and (hard or choices is not None):
-        raise InputError("hard and choices are settings of the twins strategy; choose it too")
-    if choices is not None and not 2 <= choices <= MAX_CHOICES:
-        raise InputError(f"choices must be from 2 to {MAX_CHOICES}; got {choices}")
-    if not hard:
-        return TwinConfig(choices=choices)
-    if models.image_text is None:
-        raise InputError(
-            "hard twins need the pictures and an image-text model; a fast run has no such model"
-        )
-    return TwinConfig(choices=choices, looks=VisualDifficulty(dataset, models.image_text))
-
-
-def _audit_after(
-    old: Dataset, repaired: Repair, readers: Sequence[BlindReader], models: Models, seed: int
-) -> AuditReport:
-    """The second audit, with those results of the readers that still hold."""
-    asked = {item.id: (item.question, item.choices) for item in old}
-    same = {item.id for item in repaired.dataset if asked[item.id] == (item.question, item.choices)}
-    still = [
-        replace(reader.on(same), held_out=reader.held_out and not repaired.by_readers)
-        for reader in readers
-    ]
-    after = audit_with(repaired.dataset, models, seed, still)
-    if not repaired.by_readers:
-        return after
-    scores = held_out_scores([reader for reader in readers if reader.held_out], old.items)
-    vouching = {score.name for score in scores if score.capable}
-    judges = [replace(reader, held_out=True) for reader in still if reader.name in vouching]
-    evidence = gather_evidence(repaired.dataset.items, after.twin_sets, judges)
-    return replace(after, evidence=replace(evidence, readers=scores + after.evidence.readers))
-
-
-_NONE_KEPT = "the strategy could keep no item, and no reply of the LLM passed"
-
-
 def debias(
     data: Any,
     out: str | Path | None = None,
@@ -193,9 +90,6 @@ def debias(
     Returns:
         The repaired data set and its two audits. It shows its report in Jupyter.
     """
-    if strategy not in defaults.STRATEGIES:
-        names = ", ".join(defaults.STRATEGIES)
-        raise InputError(f"unknown strategy {strategy!r}; choose from {names}")
     if strategy == "twins" and llm is not None:
         raise InputError(
             "an LLM's distractors would break the twin sets; to have it answer blind, pass it as "
@@ -205,76 +99,20 @@ def debias(
         if lam != defaults.LAM:
             raise InputError("`lam` is the older name of `dissimilarity_weight`; give only one")
         lam = dissimilarity_weight
-    # Matching's laxer default is for want of candidates, which an LLM does not lack.
-    llm_confidence = defaults.MIN_CONFIDENCE if min_confidence is None else min_confidence
-    if min_confidence is None:
-        usual = defaults.HARD_CONFIDENCE if hard else defaults.MIN_CONFIDENCE
-        min_confidence = defaults.MATCHING_CONFIDENCE if strategy == "matching" else usual
-    matching, checks = MatchingConfig(alpha, lam, regions, pool_size), Checks(None, min_confidence)
-    dataset = prepare(data, out, (*repair_files(llm is not None), file_name(to or "native")), seed)
-    guard = entailment_model if min_confidence else None
-    models = choose_models(dataset, fast, text_model, image_model, max_photos, None, device, guard)
-    twinning = _twinning(strategy, choices, hard, dataset, models)
-    own = {"matching": vars(matching), "twins": {"choices": choices, "hard": hard}}
-    settings = own.get(strategy, {}) | ({"keep_untreated": True} if keep_untreated else {})
-    run = describe(
-        "debias",
-        dataset,
-        models,
-        seed,
-        strategy=strategy,
-        min_confidence=min_confidence,
-        **settings,
+    matching = MatchingConfig(alpha, lam, regions, pool_size)
+    config = RepairConfig(
+        strategy, min_confidence, matching, choices, hard, keep_untreated, compare, seed
     )
-    if entailment_model is not None and min_confidence and not fast:
-        if isinstance(entailment_model, str):
-            entailment_model = NliModel(entailment_model, device)
-        checks = Checks(entailment_model, min_confidence)
-        run["models"]["entailment"] = entailment_model.name
-
-    text, finish = MemoizedEncoder(models.text or SpellingEncoder()), None
-    models = replace(models, text=text) if models.text else models
-    # First, so that a bad file, URL or key is found before the long work.
-    readers = open_readers(blind, dataset, run)
-    if llm is not None:
-        seeing = models.image_text if strategy == "matching" else None
-        strict = replace(checks, min_confidence=llm_confidence)
-        finish = _first_drafts(as_llm(llm), dataset, text, strict, matching, seeing, run)
-    # Before the repair, so that it finds the same embeddings in the cache as a later audit would.
-    before, refinement = audit_with(dataset, models, seed, readers), None
-    extras = Extras(readers, twinning, keep_untreated, compare)
-    try:
-        repaired = repair(
-            dataset, strategy, text, checks, matching, models.image_text, seed, extras
-        )
-    except InputError as error:
-        if finish is None or not isinstance(error, Unrepairable):
-            raise InputError(f"{run['name']}: {error}") from None
-        dropped = {item.id: unusable(item) or _NONE_KEPT for item in dataset}
-        repaired = Repair(Dataset([]), dropped, {}, 0, False, (f"Without the LLM, {error}.",))
-    if finish:
-        refinement = finish({item.id: item for item in repaired.dataset})
-        repaired = refinement.applied_to(repaired, dataset, text, seed)
-        if not len(repaired.dataset):
-            raise InputError(f"{run['name']}: {' '.join(repaired.remarks)}")
-    logging.getLogger("vqa_cf").info("Checking the result")
-    after = _audit_after(dataset, repaired, readers, models, seed)
-    if guides := guided_by(dataset) + [r.key for r in readers if repaired.by_readers]:
-        run["guided_by"] = list(dict.fromkeys(guides))
-    if not repaired.curves and isinstance(probe := after.probes["question_answer"], Estimate):
-        point = Point(len(after.dataset), probe.accuracy, probe.chance)
-        repaired = replace(repaired, curves={strategy: [point]})
-    judged = {"before": judge(dataset, text, seed), "after": judge(repaired.dataset, text, seed)}
-    remarks = repaired.remarks
-    if strategy == "auto" and (repaired.gave_up or after.verdict.status == "leak"):
-        remarks += ("Filtering cannot repair this set. The groups strategy rewrites more of it.",)
-    if hard:
-        remarks += ("The image-text model chose these sets, so its score is low by construction.",)
-    if readers and not repaired.by_readers and strategy in ("auto", "filter", "aflite"):
-        remarks += ("The readers score chance on the input, so nothing was dropped for them.",)
-    if repaired.rewritten:
-        remarks += (_caution(checks), *_easier(before, after))
-    report = RepairReport(before, after, repaired, judged, run, remarks, refinement)
+    dataset = prepare(data, out, (*repair_files(llm is not None), file_name(to or "native")), seed)
+    nli = entailment_model if config.confidence and not fast else None
+    models = choose_models(dataset, fast, text_model, image_model, max_photos, None, device, nli)
+    run = describe("debias", dataset, models, seed, **config.recorded())
+    entailment = NliModel(nli, device) if isinstance(nli, str) else nli
+    writer = None if llm is None else as_llm(llm)
+    done = repair_and_audit(dataset, config, models, entailment, writer, blind, audit_with, run)
+    report = RepairReport(
+        done.before, done.after, done.repair, done.judged, run, done.remarks, done.refinement
+    )
     if out is not None:
         report.save(out, to)
     return report
@@ -289,14 +127,23 @@ def _tokens(texts: list[str]) -> int:
 
 @dataclass(frozen=True)
 class Forecast:
-    """What a run would ask of an LLM, if nothing is in the cache."""
+    """What a run would ask of an LLM, if nothing is in the cache.
 
-    requests: int  # if every first reply passes, as for the next three
+    Attributes:
+        requests: The number sent if every first reply passes.
+        prompt_tokens: An estimate for those requests, without their pictures.
+        reply_tokens: An estimate for their replies.
+        pictures: The number that those requests carry.
+        most_requests: The number sent if every item uses all its tries.
+        prompt: The text of the first request.
+    """
+
+    requests: int
     prompt_tokens: int
     reply_tokens: int
-    pictures: int  # their tokens are not counted
+    pictures: int
     most_requests: int
-    prompt: str = field(repr=False)  # the first
+    prompt: str = field(repr=False)
 
     def __str__(self) -> str:
         lines = [
@@ -332,7 +179,7 @@ def dry_run(
         requests = [request for item in items for request in rotations(item)]
         requests += [open_request(item) for item in items if not item.choices]
     elif command == "debias":
-        matching = MatchingConfig(defaults.ALPHA, defaults.LAM, 0, None)
+        matching = MatchingConfig(regions=0)
         prompts, text = prompts_of(llm, seed), SpellingEncoder()
         refiner = Refiner(dataset, prompts, llm.model, text, Checks(), matching, None, seed)
         requests, tries = list(refiner.requests(llm.images, 1).values()), llm.tries

@@ -30,7 +30,7 @@ from ..encoders.text import TextEncoder
 from ..encoders.vision import ImageTextEncoder
 from ..shortcuts.auditing import BY_LLM
 from ..shortcuts.bias_analysis import count_overlap
-from .adversaries import Adversaries
+from .adversaries import Adversaries, excess
 from vqa_cf.text.editing import (
     Repair,
     balance_positions,
@@ -42,7 +42,6 @@ from vqa_cf.text.editing import (
     with_options,
 )
 from .false_negatives import Checks, FalseNegativeFilter, cosines_of, mean_the_same
-from .filtering import excess
 from .matching_pools import MatchingConfig, MatchingFeatures
 from .refinement import Draft, Prompts, best_candidates, read_draft, references_of
 

@@ -3,7 +3,7 @@
 labels/tuning.csv has 120 random Visual7W training items, each with three answers borrowed from its
 200 most similar questions. A model labelled them with the photo in view, before any tuning.
 
-Usage: python benchmarks/guard_signals.py VISUAL7W_FILE
+Usage: python benchmarks/filter_signals.py VISUAL7W_FILE
 """
 
 import sys
