@@ -18,7 +18,7 @@ import seaborn as sns
 from matplotlib.axes import Axes
 
 from ..core.items import Dataset
-from ..core.statistics import Estimate
+from ..core.statistics import Estimate, Result
 from ..data.writing import file_name, write
 from vqa_cf.reports.pages import (
     AUDIT_FILES,
@@ -32,7 +32,7 @@ from vqa_cf.reports.pages import (
 from .plots import LABELS, to_svg
 from ..runtime.distributed import rank
 from ..runtime.outputs import FORMAT_VERSION, staged, write_csv, write_dropped, write_json
-from ..shortcuts.findings import Result, Verdict
+from ..shortcuts.findings import Verdict
 from ..shortcuts.priors import question_types
 from ..text.editing import Point, Repair
 from ..text.llm_repair import Refinement
@@ -53,7 +53,7 @@ _COLUMNS = ["id", "question", "right_answer", "option", "position", "source_id",
 
 
 def doubtful_options(dataset: Dataset) -> pd.DataFrame:
-    """The distractors that the false-negative filter scored: borrowed ones first, then the least certain."""
+    """The distractors that have a confidence: borrowed ones first, then the least certain."""
     rows = []
     for item in dataset:
         fields, choices = dict(item), item.choices or []

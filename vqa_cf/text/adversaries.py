@@ -25,7 +25,7 @@ from ..core.options import SMALL, Floats, Ints, LazyRows, Options, is_large
 from ..core.statistics import Estimate
 from ..core.wording import answer_key, untag
 from ..encoders.text import TextEncoder, embed
-from ..shortcuts.bias_analysis import count_overlap, word_kinship
+from ..shortcuts.bias_analysis import count_overlap, word_similarity
 from ..shortcuts.evidence import BlindReader, ReaderScore, score_readers, share_right
 from ..shortcuts.findings import departure, too_wide
 from vqa_cf.shortcuts.probes import (
@@ -160,7 +160,7 @@ class Adversaries:
     def features(self) -> dict[tuple[str, str], LazyRows]:
         """A row for each option, by what an adversary sees and its family."""
         options = self._options
-        overlap, form = count_overlap(options), form_features(options, word_kinship(options))
+        overlap, form = count_overlap(options), form_features(options, word_similarity(options))
         vectors = embed(self._text, [untag(option) for option in options.texts])
         premises = embed(self._text, [untag(item.premise) for item in options.items])
         grams = ngram_features(options, form, overlap)

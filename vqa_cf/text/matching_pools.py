@@ -291,7 +291,7 @@ class PoolMatcher:
         return matching_weights(scores.relevance(rows, columns), closest, self._alpha, self._lam)
 
     def weigh(self, rows: Ints, columns: Ints) -> Floats:
-        """W with the filter's forecast and bars, for some items and candidates; in units of α + λ."""
+        """W with the filter's forecast and bars, for some items and candidates, over α + λ."""
         pair = self._pool[rows], self._pool[columns]
         barred = self._filter.barred(*pair)
         for given in self._given:
