@@ -13,6 +13,7 @@ from vqa_cf import Dataset, Item
 from vqa_cf.core.defaults import ALPHA, LAM
 from vqa_cf.encoders.text import MemoizedEncoder
 from vqa_cf.text.false_negatives import Checks, FalseNegativeFilter
+from vqa_cf.text.matching import matching_weights
 from vqa_cf.text.matching_pools import BARRED, MatchingFeatures, PoolMatcher
 
 COUNT = 6000
@@ -20,13 +21,15 @@ COUNT = 6000
 
 def compare(items, text, work):
     fn_filter, pool = FalseNegativeFilter(items, text, Checks()), np.arange(len(items))
-    relevance = MatchingFeatures(items, Dataset(items), text, None, 0)
+    features = MatchingFeatures(items, Dataset(items), text, None, 0)
     start = time.process_time()
-    matcher = PoolMatcher(relevance.within(pool), fn_filter, pool, ALPHA, LAM)
-    ours = matcher.propose(pool, pool, pool)
+    scores = features.within(pool)
+    ours = np.ravel(PoolMatcher(scores, fn_filter, pool, ALPHA, LAM).donors(np.ones_like(pool)))
     seconds = time.process_time() - start
+    assert np.array_equal(np.sort(ours), pool)
 
-    w = matcher.weigh(pool, pool)
+    w = matching_weights(scores.relevance(pool, pool), scores.similarity(pool, pool), ALPHA, LAM)
+    w = np.where(fn_filter.barred(pool), BARRED, w.astype(float) / (ALPHA + LAM))
     start = time.process_time()
     best = linear_sum_assignment(w, maximize=True)[1]
     dense = time.process_time() - start

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import vqa_cf
 from vqa_cf import Dataset, InputError, Item
-from vqa_cf.encoders.text import SpellingEncoder
+from vqa_cf.encoders.text import MemoizedEncoder, SpellingEncoder
 from vqa_cf.reviewing.decisions import review_order
 from vqa_cf.text.false_negatives import REPEATS, RESTATES, SYNONYMS, Checks, check_originals
 from vqa_cf.text.llm_repair import DraftValidator
@@ -19,6 +19,7 @@ from vqa_cf.text.refinement import Draft
 from vqa_cf.text.twin_sets import OptionSetBuilder
 
 PAPER = MatchingConfig(alpha=0.4, lam=1, regions=4, pool_size=None)
+TEXT = MemoizedEncoder(SpellingEncoder())
 ANSWERS = [
     "Day time.",
     "daytime",
@@ -99,7 +100,7 @@ def test_scores_that_cannot_be_matched_are_refused(change, message):
 
 def test_the_pipeline_takes_its_donors_from_the_public_function(monkeypatch):
     def reversed_relevance(relevance, similarity, **settings):
-        return vqa_cf.adversarial_matching(1 - relevance.clip(0, 1), similarity, **settings)
+        return vqa_cf.adversarial_matching(1 - np.clip(relevance, 0, 1), similarity, **settings)
 
     scenes = vqa_cf.generate_scenes(10)
     usual = match(scenes, SpellingEncoder(), None, PAPER)[0].items
@@ -138,7 +139,7 @@ def datasets(draw):
 
 @given(datasets(), st.integers(0, 9))
 def test_matching_keeps_its_promises(data, seed):
-    kept, dropped = match(data, SpellingEncoder(), None, PAPER, seed)
+    kept, dropped = match(data, TEXT, None, PAPER, seed)
     old = {item.id: item for item in data}
     assert sorted([item.source_id for item in kept] + list(dropped)) == sorted(old)
     assert all(dropped.values())
@@ -149,7 +150,7 @@ def test_matching_keeps_its_promises(data, seed):
         assert len({re.sub(r"\W", "", c).lower() for c in item.choices}) == len(source.choices)
         for donor in (old[name] for name in item.choice_sources if name != item.id):
             assert donor.split == item.split and (item.image is None or donor.image != item.image)
-    assert match(data, SpellingEncoder(), None, PAPER, seed)[0].items == kept.items
+    assert match(data, TEXT, None, PAPER, seed)[0].items == kept.items
 
 
 def test_the_right_answer_takes_each_position_equally():

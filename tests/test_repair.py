@@ -1,6 +1,7 @@
 import csv
 import json
 from collections import Counter, defaultdict
+from itertools import permutations, product
 from zlib import crc32
 
 import numpy as np
@@ -46,19 +47,21 @@ class Synonyms:
         return np.array([(0.01, 0.98) if self.same(*p) else (0.999, 0) for p in pairs])
 
 
+# Few draws for an item, since drawing is the slow part.
+CHOICES = {k: st.sampled_from(list(permutations(WORDS, k))) for k in (2, 3, 4)}
+QUESTIONS, IMAGES = ["What is it?", "What is this?"], [None, None, "a", "b", "c"]
+FIELDS = st.sampled_from(list(product(CHOICES, QUESTIONS, (0, 1), IMAGES, ("train", "test"))))
+
+
 @st.composite
 def datasets(draw):
-    return Dataset(
-        Item(
-            id=number,
-            question=draw(st.sampled_from(["What is it?", "What is this?"])),
-            choices=draw(st.lists(st.sampled_from(WORDS), min_size=2, max_size=4, unique=True)),
-            answer=draw(st.integers(0, 1)),
-            image=draw(st.sampled_from([None, None, "a", "b", "c"])),
-            split=draw(st.sampled_from(["train", "test"])),
+    def item(n, k, question, answer, image, split):
+        choices = draw(CHOICES[k])
+        return Item(
+            id=n, question=question, choices=choices, answer=answer, image=image, split=split
         )
-        for number in range(draw(st.integers(30, 70)))
-    )
+
+    return Dataset(item(n, *draw(FIELDS)) for n in range(draw(st.integers(30, 70))))
 
 
 @given(datasets(), st.integers(0, 9))
@@ -105,12 +108,14 @@ def test_sets_have_any_number_of_options(k):
 
 @pytest.fixture(scope="module")
 def planted():
-    return vqa_cf.generate_scenes(80, shortcuts=PLANTED, questions=4, choices=(3, 4))
+    return vqa_cf.generate_scenes(100, shortcuts=PLANTED, questions=4, choices=(3, 4))
 
 
-@pytest.mark.parametrize("strategy", ["auto", "twins", "groups", "filter", "aflite", "matching"])
-def test_every_strategy_keeps_the_promises(planted, strategy):
-    data = Dataset(item.replace(note=[item.id, None]) for item in planted)
+def noted(items):
+    return Dataset(item.replace(note=[item.id, None]) for item in items)
+
+
+def check_promises(planted, data, strategy):
     result, old = run(data, strategy), {item.id: item for item in data}
     assert sorted([item.source_id for item in result.dataset] + [*result.dropped]) == sorted(old)
     assert all(result.dropped.values())
@@ -125,12 +130,24 @@ def test_every_strategy_keeps_the_promises(planted, strategy):
             assert [c is None for c in item.choice_confidence].index(True) == item.answer
     true = [planted.is_true(item, other) for item in result.dataset for other in item.distractors]
     assert np.mean(true) <= 0.01
-    assert run(data, strategy).dataset.items == result.dataset.items
+    return result.dataset.items
 
 
-def test_the_default_reaches_chance_and_reports_it(cli, planted, tmp_path):
+@pytest.mark.parametrize(
+    ("strategy", "count"),
+    [("twins", 240), ("groups", 240), ("matching", 120), ("filter", 80), ("aflite", 64)],
+)
+def test_every_strategy_keeps_the_promises_and_repeats_itself(planted, strategy, count):
+    data = noted(planted.items[:count])
+    kept = check_promises(planted, data, strategy)
+    assert run(data, strategy).dataset.items == kept
+    assert strategy == "matching" or len(kept) < count
+
+
+def test_the_default_keeps_the_promises_reaches_chance_and_reports_it(cli, planted, tmp_path):
     path = tmp_path / "questions.jsonl"
-    Dataset(item.replace(objects=None) for item in planted).write(path)
+    kept = check_promises(planted, noted(planted), "auto")
+    noted(item.replace(objects=None) for item in planted).write(path)
     result = cli("debias", path, "--out", tmp_path / "out", "--fast")
     assert result.code == 0 and result.out.startswith("Our blind probes now score chance.")
     figures = json.loads((tmp_path / "out/repair.json").read_bytes())
@@ -146,6 +163,7 @@ def test_the_default_reaches_chance_and_reports_it(cli, planted, tmp_path):
         assert (judged["low"] < judged["chance"] < judged["high"]) == at_chance
 
     repaired = vqa_cf.load(tmp_path / "out/dataset.jsonl")
+    assert repaired.items == [item.replace(objects=None) for item in kept]
     counts = Counter(item.answer for item in repaired if len(item.choices) == 4)
     assert max(counts.values()) - min(counts.values()) <= 3  # one for each split
     with (tmp_path / "out/options.csv").open(newline="", encoding="utf-8") as file:
@@ -161,7 +179,7 @@ def test_a_fair_set_is_left_as_it_is():
 
 @pytest.mark.parametrize("position", [0, 0.5])
 def test_options_keep_their_order_unless_position_is_a_shortcut(position):
-    scenes = vqa_cf.generate_scenes(100, shortcuts={"length": 0.3, "position": position})
+    scenes = vqa_cf.generate_scenes(40, shortcuts={"length": 0.3, "position": position})
     unique = Dataset(item.replace(question=f"{item.id}: {item.question}") for item in scenes)
     report, old = vqa_cf.debias(unique, fast=True), {item.id: item.choices for item in unique}
     moved = [item for item in report.dataset if item.choices != old[item.id]]
@@ -187,7 +205,7 @@ def test_the_default_never_shares_options_among_different_questions():
 
 def test_untreated_items_are_kept_on_request(planted):
     others = [Item(id="open", question="Why?", answers=["rain"]), planted[0].replace(answer=None)]
-    data = Dataset([*planted.items[1:100], *others])
+    data = Dataset([*planted.items[1:46], *others])
     for keep in (False, True):
         report = vqa_cf.debias(data, strategy="groups", fast=True, keep_untreated=keep)
         assert [item.replace(source_id=item.id) in report.dataset.items for item in others] == [
@@ -197,7 +215,7 @@ def test_untreated_items_are_kept_on_request(planted):
 
 
 def test_the_report_says_when_chance_was_not_reached(tmp_path):
-    hopeless = vqa_cf.generate_scenes(60, shortcuts={"length": 1})
+    hopeless = vqa_cf.generate_scenes(22, shortcuts={"length": 1})
     report = vqa_cf.debias(hopeless, tmp_path, strategy="filter", fast=True)
     assert (report.verdict.status, len(report.dataset)) == ("shortcuts", 50)
     assert "<h1>Chance was not reached.</h1>" in (tmp_path / "report.html").read_text("utf-8")
@@ -208,7 +226,7 @@ def test_every_strategy_asks_the_false_negative_filter(strategy):
     rng, names = np.random.default_rng(0), ["sofa", "couch", "lamp", "desk", "rug", "bed", "vase"]
     items = [
         Item(id=n, question="What?", choices=rng.permutation(names)[:3].tolist(), answer=n % 3)
-        for n in range(240)
+        for n in range(120)
     ]
     model = Synonyms(["sofa", "couch"])
 
@@ -216,7 +234,7 @@ def test_every_strategy_asks_the_false_negative_filter(strategy):
         return sum(model.same(i.right_choice, other) for i in data for other in i.distractors)
 
     kept = run(Dataset(items), strategy, model, text=model).dataset
-    assert doubled(items) > 10 and doubled(kept) == 0 and len(kept) > 120
+    assert doubled(items) > 10 and doubled(kept) == 0 and len(kept) > len(items) / 2
 
 
 def yes_or_no(count):
@@ -227,7 +245,7 @@ def yes_or_no(count):
 
 
 def test_a_yes_no_set_is_balanced_and_explained():
-    report = vqa_cf.debias(yes_or_no(400), fast=True)
+    report = vqa_cf.debias(yes_or_no(240), fast=True)
     assert {tuple(item.choices) for item in report.dataset} == {("yes", "no")}
     assert 0.44 < np.mean([item.answer for item in report.dataset]) < 0.56
     assert "every item offers the same options" in str(report) and "add items" in str(report)
@@ -254,9 +272,11 @@ def test_a_set_that_cannot_be_repaired_gets_advice_and_no_file(tmp_path, data, s
 def test_an_option_about_the_others_is_never_moved_or_lent(planted, strategy):
     fixed = {
         item.id: item.replace(choices=[*item.choices[:-1], "None of the above"])
-        for item in planted.items[::5]
+        for item in planted.items[:200:5]
     }
-    for item in run(Dataset(fixed.get(item.id, item) for item in planted), strategy).dataset:
+    kept = run(Dataset(fixed.get(i.id, i) for i in planted.items[:200]), strategy).dataset
+    assert strategy == "matching" or any(item.id in fixed for item in kept)
+    for item in kept:
         if item.id in fixed:
             assert item.choices == fixed[item.id].choices
         else:

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
+from itertools import permutations, product
 from zlib import crc32
 
 import numpy as np
@@ -21,21 +22,24 @@ SAME = ["Who is on the left?", "who's on the left in this photo"]
 QUESTIONS = [*SAME, "Who is on the right?"]
 
 
+# Few draws for an item, since drawing is the slow part.
+CHOICES = [list(own) for k in (2, 2, 3) for own in permutations(WORDS[:4], k)]
+LABELS = st.sampled_from(
+    [{"choices": own, "answer": answer} for own in CHOICES for answer in (0, 1)]
+    + [{"answers": own[:count]} for own in CHOICES for count in (1, 3)]
+)
+CONTEXTS, SPLITS = [None, None, None, "At home."], ["train", "train", "test"]
+FIELDS = st.sampled_from(list(product(QUESTIONS, CONTEXTS, SPLITS, map(str, range(31)))))
+
+
 @st.composite
 def items(draw):
-    def item(n):
-        choices = draw(st.lists(st.sampled_from(WORDS[:4]), min_size=2, max_size=3, unique=True))
-        label = {"choices": choices, "answer": draw(st.integers(0, 1))}
+    def item(n, question, context, split, image):
         return Item(
-            id=n,
-            question=draw(st.sampled_from(QUESTIONS)),
-            context=draw(st.sampled_from([None, None, None, "At home."])),
-            image=str(draw(st.integers(0, 30))),
-            split=draw(st.sampled_from(["train", "train", "test"])),
-            **draw(st.sampled_from([label, label, {"answers": choices[:1]}, {"answers": choices}])),
+            id=n, question=question, context=context, image=image, split=split, **draw(LABELS)
         )
 
-    return [item(n) for n in range(draw(st.integers(30, 60)))]
+    return [item(n, *draw(FIELDS)) for n in range(draw(st.integers(30, 60)))]
 
 
 def blind_score(members, model):

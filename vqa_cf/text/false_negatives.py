@@ -284,7 +284,8 @@ class FalseNegativeFilter:
         alike &= self._contrasts[left, None] == self._contrasts[right]
         if wary:
             alike |= close
-        alike[self._synonyms[left][:, right].nonzero()] = True
+        if self._synonyms.nnz:
+            alike[self._synonyms[left][:, right].nonzero()] = True
         return np.asarray(alike[row][:, column])
 
     def same(self, pairs: Ints) -> NDArray[np.bool_]:

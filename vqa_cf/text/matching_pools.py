@@ -13,7 +13,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -36,7 +36,7 @@ from ..encoders.text import TextEncoder, embed
 from ..encoders.vision import ImageTextEncoder, View
 from .editing import borrow_answer, unwritable, with_options
 from .false_negatives import Checks, FalseNegativeFilter
-from .matching import adversarial_matching, matching_weights
+from .matching import LazyMatrix, adversarial_matching
 
 # %% ../../nbs/reference/text/matching_pools.ipynb #5755d8a1
 _TEXT_SCALE = 20
@@ -278,19 +278,11 @@ class PoolMatcher:
     ) -> None:
         self._scores, self._filter, self._pool = scores, fn_filter, pool
         self._alpha, self._lam = alpha, lam
-        self._w: Floats | None = None  # this round's, unless the pool is too large to hold it
         # For each round and each try, a column for every item; its own stands for none.
         self._given: list[Ints] = []
         self._tried: list[Ints] = []
 
-    def _weights(self, rows: Ints, columns: Ints) -> Floats:
-        if self._w is not None:
-            return self._w[np.ix_(rows, columns)]
-        scores, chosen = self._scores, [rows, *(given[rows] for given in self._given)]
-        closest = reduce(np.maximum, (scores.similarity(own, columns) for own in chosen))
-        return matching_weights(scores.relevance(rows, columns), closest, self._alpha, self._lam)
-
-    def weigh(self, rows: Ints, columns: Ints) -> Floats:
+    def _weigh(self, weights: LazyMatrix, rows: Ints, columns: Ints) -> Floats:
         """W with the filter's forecast and bars, for some items and candidates, over α + λ."""
         pair = self._pool[rows], self._pool[columns]
         barred = self._filter.barred(*pair)
@@ -298,42 +290,42 @@ class PoolMatcher:
             barred |= self._filter.alike(self._pool[given[rows]], self._pool[columns])
         for tried in self._tried:
             barred |= tried[rows, None] == columns
-        w = self._weights(rows, columns).astype(float)
+        w = weights.block(rows, columns).astype(float)
         w += self._lam * np.log(self._filter.forecast(*pair) + 1e-9)
         w /= self._alpha + self._lam or 1
         w[barred] = BARRED
         return w
 
-    def propose(self, rows: Ints, columns: Ints, start: Ints) -> Ints:
+    def _propose(self, weigh: Weigh, rows: Ints, columns: Ints, start: Ints) -> Ints:
         """One of the columns for each row, no two the same, given a first guess."""
         own = assign(
-            lambda r, c: self.weigh(rows[r], columns[c]),
+            lambda r, c: weigh(rows[r], columns[c]),
             self._scores.questions[rows],
             self._scores.targets[columns],
             np.where(np.isin(start, columns), np.searchsorted(columns, start), -1),
         )
         return columns[own]
 
-    def _unbarred(self, rows: Ints, matched: Ints) -> Ints:
+    def _unbarred(self, weigh: Weigh, rows: Ints, matched: Ints) -> Ints:
         """The same columns, but the best of the pool for one that is barred; -1 if all are."""
         blocks = row_blocks(np.arange(len(rows)))
-        w = [self.weigh(rows[some], matched[some]).diagonal() for some in blocks]
+        w = [weigh(rows[some], matched[some]).diagonal() for some in blocks]
         matched = matched.copy()
         for some in row_blocks(np.flatnonzero(np.concatenate(w) == BARRED)):
-            anyone = self.weigh(rows[some], self._scores.everyone)
+            anyone = weigh(rows[some], self._scores.everyone)
             matched[some] = np.where(anyone.max(axis=1) > BARRED, anyone.argmax(axis=1), -1)
         return matched
 
-    def _round(self, needed: Ints, w: Floats | None = None) -> Ints:
-        everyone, self._w = self._scores.everyone, w
+    def _round(self, needed: Ints, weights: LazyMatrix) -> Ints:
+        everyone, weigh = self._scores.everyone, partial(self._weigh, weights)
         unused = needed > len(self._given)
         wanting = unused & (self._given[-1] != everyone if self._given else True)
         given, held = everyone.copy(), everyone.copy()
         for _ in range(_TRIES):
             if not len(rows := np.flatnonzero(wanting)):
                 break
-            held[rows] = self.propose(rows, np.flatnonzero(unused), held[rows])
-            matched = self._unbarred(rows, held[rows])
+            held[rows] = self._propose(weigh, rows, np.flatnonzero(unused), held[rows])
+            matched = self._unbarred(weigh, rows, held[rows])
             wanting[rows[matched < 0]] = False
             rows, matched = rows[matched >= 0], matched[matched >= 0]
             self._tried.append(everyone.copy())
@@ -349,19 +341,16 @@ class PoolMatcher:
 
     def donors(self, needed: Ints) -> list[list[int]]:
         """The donors of each item, given how many it needs; too few if it cannot be filled."""
-        scores, pair = self._scores, (self._scores.everyone,) * 2
-        if len(needed) > _DENSE:
-            found = np.column_stack([self._round(needed) for _ in range(needed.max())])
-        else:
-            found = adversarial_matching(
-                scores.text(*pair),
-                scores.similarity(*pair).clip(-1, 1),
-                visual=scores.visual(*pair),
-                rounds=needed.max(),
-                alpha=self._alpha,
-                lam=self._lam,
-                assign=partial(self._round, needed),
-            )
+        scores, size = self._scores, len(needed)
+        found = adversarial_matching(
+            LazyMatrix(size, scores.text),
+            LazyMatrix(size, scores.similarity),
+            visual=LazyMatrix(size, scores.visual),
+            rounds=needed.max(),
+            alpha=self._alpha,
+            lam=self._lam,
+            assign=partial(self._round, needed),
+        )
         return [[j for j in own if j != i] for i, own in enumerate(found.tolist())]
 
 # %% ../../nbs/reference/text/matching_pools.ipynb #cdad74e1
