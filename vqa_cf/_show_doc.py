@@ -19,7 +19,8 @@ def entries(section: str) -> dict[str, str]:
 def _short(text: str) -> str:
     """Without module paths and addresses."""
     text = re.sub(r"<(?:function|class) '?([\w.]+)[^>]*>", r"\1", text)
-    return _MODULE.sub("", text)
+    array = r"ndarray\[[^]]*\], dtype\[(\w+)(?:\[Any\])?\]\]"
+    return re.sub(array, r"NDArray[\1]", _MODULE.sub("", text))
 
 
 def _section(found: re.Match[str]) -> str:

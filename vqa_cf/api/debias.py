@@ -22,10 +22,10 @@ from ..encoders.text import Entailment, NliModel, SpellingEncoder, TextEncoder
 from ..encoders.vision import ImageTextEncoder
 from ..reports.repair import RepairReport, repair_files
 from ..shortcuts.blind_readers import Blind, open_request, readable, rotations
+from ..text.drafts import prompts_of
 from ..text.false_negatives import Checks
 from ..text.llm_repair import Refiner
 from ..text.matching_pools import MatchingConfig
-from ..text.refinement import prompts_of
 from ..text.repair import RepairConfig, repair_and_audit
 
 # %% ../../nbs/reference/api/debias.ipynb #c132b6d5

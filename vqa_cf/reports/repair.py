@@ -32,8 +32,8 @@ from vqa_cf.reports.pages import (
 from .plots import LABELS, to_svg
 from ..runtime.distributed import rank
 from ..runtime.outputs import FORMAT_VERSION, staged, write_csv, write_dropped, write_json
+from ..shortcuts.answers import question_types
 from ..shortcuts.findings import Verdict
-from ..shortcuts.priors import question_types
 from ..text.editing import Point, Repair
 from ..text.llm_repair import Refinement
 from ..text.repair import repair_verdict

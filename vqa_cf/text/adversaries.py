@@ -25,16 +25,17 @@ from ..core.options import SMALL, Floats, Ints, LazyRows, Options, is_large
 from ..core.statistics import Estimate
 from ..core.wording import answer_key, untag
 from ..encoders.text import TextEncoder, embed
-from ..shortcuts.bias_analysis import count_overlap, word_similarity
-from ..shortcuts.evidence import BlindReader, ReaderScore, score_readers, share_right
-from ..shortcuts.findings import departure, too_wide
-from vqa_cf.shortcuts.probes import (
-    cross_validate,
+from vqa_cf.shortcuts.baselines import (
+    count_overlap,
     embedding_features,
     form_features,
     ngram_features,
     validate_in_parts,
+    word_similarity,
 )
+from ..shortcuts.evidence import BlindReader, ReaderScore, score_readers, share_right
+from ..shortcuts.findings import departure, too_wide
+from ..shortcuts.probes import cross_validate
 from .editing import Point
 
 # %% ../../nbs/reference/text/adversaries.ipynb #scores

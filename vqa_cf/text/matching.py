@@ -12,7 +12,7 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 
 from ..core import defaults
@@ -60,10 +60,10 @@ def _matrix(name: str, scores: Any, least: int, size: int | None = None) -> Lazy
 
 # %% ../../nbs/20_adversarial_matching.ipynb #matching
 def adversarial_matching(
-    relevance: ArrayLike,
-    similarity: ArrayLike,
+    relevance: Any,
+    similarity: Any,
     *,
-    visual: ArrayLike | None = None,
+    visual: Any = None,
     rounds: int = 3,
     alpha: float = defaults.ALPHA,
     lam: float = defaults.LAM,

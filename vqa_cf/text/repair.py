@@ -33,8 +33,14 @@ from ..encoders.text import Entailment, MemoizedEncoder, SpellingEncoder, TextEn
 from ..encoders.vision import ImageTextEncoder
 from ..runtime.outputs import hashed
 from ..shortcuts.auditing import Audit
-from ..shortcuts.baselines import Models
-from ..shortcuts.bias_analysis import count_overlap, positions, word_similarity
+from vqa_cf.shortcuts.baselines import (
+    Models,
+    count_overlap,
+    embedding_features,
+    form_features,
+    positions,
+    word_similarity,
+)
 from ..shortcuts.blind_readers import Blind, guided_by, open_readers
 from vqa_cf.shortcuts.evidence import (
     SIGHTED,
@@ -45,7 +51,6 @@ from vqa_cf.shortcuts.evidence import (
     with_twin_groups,
 )
 from ..shortcuts.findings import PROBE_ALPHA, PROBES, RULE_ALPHA, Verdict, departure, too_wide
-from ..shortcuts.probes import embedding_features, form_features
 from vqa_cf.text.adversaries import (
     ENOUGH_TO_TRAIN,
     Adversaries,
@@ -55,6 +60,7 @@ from vqa_cf.text.adversaries import (
     held_out_scores,
     may_know,
 )
+from .drafts import prompts_of
 from vqa_cf.text.editing import (
     Point,
     Repair,
@@ -68,7 +74,6 @@ from .false_negatives import Checks, check_originals
 from .filtering import Filtered, aflite, filter_items
 from .llm_repair import Refinement, Refiner
 from .matching_pools import MatchingConfig, match
-from .refinement import prompts_of
 from vqa_cf.text.twin_sets import (
     OptionSetBuilder,
     TwinConfig,
