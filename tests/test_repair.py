@@ -163,7 +163,7 @@ def test_the_default_keeps_the_promises_reaches_chance_and_reports_it(cli, plant
         assert (judged["low"] < judged["chance"] < judged["high"]) == at_chance
 
     repaired = vqa_cf.load(tmp_path / "out/dataset.jsonl")
-    assert repaired.items == [item.replace(objects=None) for item in kept]
+    assert list(repaired) == [item.replace(objects=None) for item in kept]
     counts = Counter(item.answer for item in repaired if len(item.choices) == 4)
     assert max(counts.values()) - min(counts.values()) <= 3  # one for each split
     with (tmp_path / "out/options.csv").open(newline="", encoding="utf-8") as file:
