@@ -17,6 +17,7 @@ class Page(HTMLParser):
         self.loads: set[str] = set()  # scripts, styles and pictures
         self.raw_maths = 0
         self.undescribed = 0  # pictures without alt text
+        self.not_stored = 0  # `show_doc` cells without an output
         self.feed(path.read_text(encoding="utf-8"))
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
@@ -27,6 +28,7 @@ class Page(HTMLParser):
         if "src" in given:
             self.loads.add(given["src"])
         self.undescribed += tag == "img" and not given.get("alt", "").strip()
+        self.not_stored += given.get("class") == "not-stored"
         # Pandoc leaves TeX that it cannot turn into MathML in a span of this class.
         self.raw_maths += tag == "span" and "math" in given.get("class", "").split()
 
@@ -35,7 +37,7 @@ def faults(
     site: Path,
     left_out: Iterable[Path] = (),  # pages under `site` that were not rendered this time
 ) -> list[str]:
-    """Broken links and anchors, raw TeX, missing alt text, and whatever needs the network."""
+    """Broken links and anchors, raw TeX, missing text, and whatever needs the network."""
     pages = {path: Page(path) for path in sorted(site.rglob("*.html"))}
     excused, found = {site / path for path in left_out}, []
     for path, page in pages.items():
@@ -44,6 +46,8 @@ def faults(
             found.append(f"{name}: {page.raw_maths} equations were not rendered")
         if page.undescribed:
             found.append(f"{name}: {page.undescribed} pictures have no alt text (`#| fig-alt:`)")
+        if page.not_stored:
+            found.append(f"{name}: {page.not_stored} `show_doc` cells need `make outputs`")
         for address in sorted(page.links | page.loads):
             url = urlsplit(address)
             if url.netloc and address in page.loads:

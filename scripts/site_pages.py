@@ -13,6 +13,7 @@ Cell = dict[str, Any]
 
 _TITLE = re.compile(r"\A# (.+)\n*((?:> .*\n?)*)")
 _SHOW_DOC_IMPORT = re.compile(r"^from nbdev\.showdoc import show_doc$\n?", re.M)
+_NOT_STORED = "[This documentation is not stored.]{.not-stored}"  # check_site.py reports it
 _EXPORTS = {"export", "exporti", "exports"}
 
 
@@ -55,6 +56,12 @@ def _folded(code: str) -> Cell:
     return _code_cell(code, [], {"code-fold": True, "code-summary": label})
 
 
+def _documentation(outputs: list[Cell]) -> str:
+    """What `show_doc` gave. Its signature must not look like a cell, which a reader might copy."""
+    shown = "\n\n".join("".join(out.get("data", {}).get("text/markdown", "")) for out in outputs)
+    return shown.strip().replace("```python", "```{.signature}", 1) or _NOT_STORED
+
+
 def for_readers(notebook: dict[str, Any], fold: bool) -> dict[str, Any]:
     """A notebook without its hidden cells and directives, with `show_doc`'s output as prose.
 
@@ -83,8 +90,7 @@ def for_readers(notebook: dict[str, Any], fold: bool) -> dict[str, Any]:
         if "hide" in directives or not code:
             continue
         if code.startswith("show_doc("):
-            shown = [out.get("data", {}).get("text/markdown", "") for out in cell["outputs"]]
-            cells.append(_cell("markdown", "\n\n".join(map("".join, shown))))
+            cells.append(_cell("markdown", _documentation(cell["outputs"])))
             documented = True
             continue
         if documented:
@@ -107,12 +113,14 @@ _UNUSED_SCRIPTS = re.compile(
     r"|<script[^>]*>define\('jquery'.*?</script>"
 )
 # Pandoc writes full MathML. Chromium implements MathML Core, which puts no space around a
-# function's name, does not stretch a bar, and sets a combining accent beside its letter.
+# function's name, does not stretch a bar, sets a combining accent beside its letter, and raises a
+# prime that the font has raised already.
 _NAME = r'<mi mathvariant="normal">(\w+)</mi>'
 _FUNCTION = re.compile(
     rf"(?:<mrow>{_NAME}<mo>(?:\u2061|&#8289;)</mo></mrow>|(?<=<munder>){_NAME})"
     r"(?=(<mo [^>]*>[(\[])?)"
 )
+_PRIME = re.compile(r"<msup>(<mi>\w</mi>)<mo>(′+)</mo></msup>")
 _ACCENTS = {
     "¯": '<mspace class="overline"></mspace>',  # styles.scss draws these three
     "‾": '<mspace class="overline"></mspace>',
@@ -131,6 +139,7 @@ def finished(html: str) -> str:
     """Quarto's page, with no script from the network and with maths that every browser draws."""
     for accent, drawn in _ACCENTS.items():
         html = html.replace(f'<mo accent="true">{accent}</mo>', drawn)
+    html = _PRIME.sub(r'<mrow>\1<mo lspace="0" rspace="0">\2</mo></mrow>', html)
     return _FUNCTION.sub(_operator, _UNUSED_SCRIPTS.sub("", html))
 
 

@@ -84,6 +84,7 @@ def test_function_names_are_spaced_and_bars_are_marked():
     spaced = '<mo lspace="0.17em" rspace="{}em">log</mo>'.format
     assert finished(f"{log}<mi>p</mi>") == f"{spaced(0.17)}<mi>p</mi>"
     assert finished(f'{log}<mo form="prefix">(</mo>').startswith(spaced(0))
+    assert "msup" not in finished("<msup><mi>I</mi><mo>′</mo></msup>")
     assert 'class="overline"' in finished('<mover><mi>x</mi><mo accent="true">¯</mo></mover>')
 
 
@@ -98,6 +99,7 @@ def test_function_names_are_spaced_and_bars_are_marked():
         ('<img src="plot.png" alt="A plot">', "plot.png leads nowhere"),
         ('<img src="data:image/png,AA"><img src="data:image/png,AA" alt="">', "2 pictures"),
         ('<a href="../index.html#tea">', "names no anchor"),
+        ('<span class="not-stored">', "need `make outputs`"),
         ('<a href="#tea">', "names no anchor"),
         ('<script src="https://example.org/a.js"></script>', "from the network"),
         (r'<span class="math inline">$\nope$</span>', "not rendered"),

@@ -88,7 +88,8 @@ def test_no_code_scrolls_on_a_desktop_and_no_page_on_a_phone(page):
             page.set_viewport_size(size)
             if excess := page.evaluate(overflow):
                 found.append(f"{name}: {excess} px too wide for {size['width']}")
-    assert page.url.endswith(".html") and found == []
+    assert page.url.endswith(".html"), "no page was opened"
+    assert not found, "\n".join(found)
 
 
 def test_a_hundred_columns_fit_on_one_line(page):

@@ -34,6 +34,8 @@ def _section(found: re.Match[str]) -> str:
 
 def _call(name: str, function: Any) -> str:
     """The signature, with one parameter on each line if it is long."""
+    if getattr(function, "_is_protocol", False):
+        return f"class {name}(Protocol)"
     try:
         signature = inspect.signature(function)
     except ValueError:  # a class whose constructor is built in, such as an exception
