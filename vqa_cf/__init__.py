@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from vqa_cf.reviewing.widgets import explore as explore
     from vqa_cf.reviewing.widgets import review as review
     from vqa_cf.shortcuts.bias_analysis import overlap as overlap
+    from vqa_cf.text.matching import adversarial_matching as adversarial_matching
     from vqa_cf.text.refinement import refine as refine
     from vqa_cf.training.ict import ict_loss as ict_loss
     from vqa_cf.training.two_stage import two_stage_loss as two_stage_loss
@@ -45,6 +46,7 @@ _HOMES = {
     "Item": "core.items",
     "LLM": "encoders.llm",
     "Region": "core.items",
+    "adversarial_matching": "text.matching",
     "SPL": "images.spl",
     "apply_review": "reviewing.apply",
     "audit": "api.audit",
