@@ -1,5 +1,8 @@
 import base64
 import json
+from contextlib import contextmanager, nullcontext
+from operator import attrgetter
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -10,6 +13,9 @@ from safetensors.torch import load_file
 import vqa_cf
 from vqa_cf.core import defaults
 from vqa_cf.data.scenes import planted_priors
+from vqa_cf.encoders.vision import PixelEncoder
+from vqa_cf.reports.models import ModelReport
+from vqa_cf.training import trainers
 from vqa_cf.training.features import FeatureExtractor
 from vqa_cf.training.trainers import Trainer, load_trained
 
@@ -22,9 +28,34 @@ def planted(tmp_path_factory):
     return planted_priors(24).save(tmp_path_factory.mktemp("planted"))
 
 
+@contextmanager
+def no_page():
+    """Leave report.html empty, where a test does not read it: drawing it is most of a small run."""
+    with patch.object(ModelReport, "_repr_html_", return_value=""):
+        yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def each_picture_is_encoded_once():
+    encode, found = PixelEncoder.encode, {}
+
+    def remembered(encoder, paths, boxes=None):
+        if boxes is not None:
+            return encode(encoder, paths, boxes)
+        keys = [path.read_bytes() for path in paths]
+        for key, path in zip(keys, paths, strict=True):
+            if key not in found:
+                (found[key],) = encode(encoder, [path])
+        return np.stack([found[key] for key in keys])
+
+    with patch.object(PixelEncoder, "encode", remembered):
+        yield
+
+
 @pytest.fixture(scope="module")
 def model(planted, tmp_path_factory):
-    vqa_cf.train(planted, folder := tmp_path_factory.mktemp("model"), **QUICK)
+    with no_page():
+        vqa_cf.train(planted, folder := tmp_path_factory.mktemp("model"), **QUICK)
     return folder
 
 
@@ -43,9 +74,10 @@ def weights(folder):
 def test_train_evaluate_and_score_agree_on_a_set_without_val(cli, scenes, write_lines, tmp_path):
     data = write_lines([i.to_record() for i in scenes if i.split != "val"], "scenes/q.jsonl")
     out, again = tmp_path / "model", tmp_path / "again"
-    result = cli("train", data, "--method", "two-stage", "--out", out, "--fast")
+    result = cli("train", data, "--method", "two-stage", "--out", out, "--fast", "--epochs", 4)
     assert result.code == 0 and "held out as val" in result.out and "Epoch 1 of" in result.err
-    assert cli("evaluate", out, data, "--out", again).code == 0
+    with no_page():
+        assert cli("evaluate", out, data, "--out", again).code == 0
     trained, evaluated = read(out / "metrics.json"), read(again / "metrics.json")
     assert trained["stage_two_start"] > 1
     assert (trained["val"], trained["test"]) == (evaluated["val"], evaluated["test"])
@@ -62,15 +94,42 @@ def test_every_method_reloads_to_the_same_answers(planted, tmp_path, method, mon
     assert vqa_cf.evaluate(tmp_path, planted).tables["val"].equals(trained.tables["val"])
 
 
+@pytest.mark.parametrize(
+    ("method", "option", "attribute"),
+    [
+        ("two-stage", "counterfactual_weight", "method.lam"),
+        ("lmh", "entropy_weight", "method.entropy"),
+        ("css-cl", "contrast_weight", "method.contrast"),
+        ("minus-prior", "prior_weight", "method.strength"),
+        ("mask-questions", "mask_share", "masks"),
+    ],
+)
+def test_each_weight_reaches_the_settings_and_the_loss_as_lam_does(
+    tmp_path, monkeypatch, method, option, attribute
+):
+    data, learners = vqa_cf.generate_scenes(7, questions=2).save(tmp_path), []
+    monkeypatch.setattr(trainers, "fit", lambda learner, *rest: learners.append(learner) or [])
+    named, older = (
+        vqa_cf.train(data, method=method, **{name: 0.25}, **QUICK).run["settings"]
+        for name in (option, "lam")
+    )
+    assert named["lam"] == 0.25 and named == older
+    assert [np.max(attrgetter(attribute)(learner)) for learner in learners] == [0.25, 0.25]
+    with pytest.raises(vqa_cf.InputError, match=f"no use for `{option}`"):
+        vqa_cf.train(data, method="plain", **{option: 0.25}, **QUICK)
+
+
 @pytest.mark.parametrize("answers", [["zebra"], None])
 def test_test_labels_choose_nothing(planted, model, tmp_path, answers):
     other = edited(planted, lambda i: i.replace(answers=answers) if i.split == "test" else i)
-    report = vqa_cf.train(other, tmp_path, **QUICK)
+    with no_page() if answers else nullcontext():  # a page without test scores is drawn only here
+        report = vqa_cf.train(other, tmp_path, **QUICK)
     assert weights(tmp_path) == weights(model)
     assert report.metrics["test"]["accuracy"] == (0 if answers else None)
     assert vqa_cf.evaluate(model, other).predictions == vqa_cf.evaluate(model, planted).predictions
 
 
+@no_page()
 def test_an_interrupted_run_resumes_to_the_same_bytes(planted, tmp_path, monkeypatch):
     options, validate, calls = {"fast": True, "epochs": 4, "start": 2}, Trainer.validate, []
 
@@ -145,6 +204,7 @@ def test_users_text_stays_text(planted):
         (["--start", "0"], "'auto' or an epoch from 1 to 2"),
         (["--ratios", "1,1"], "four numbers"),
         (["--lam", "nan"], "--lam must be"),
+        (["--counterfactual-weight", "-1"], "--counterfactual-weight must be"),
         (["--method", "lmh", "--loss", "ce"], "bce only"),
         (["--method", "plain", "--start", "1"], "no use for --start"),
         (["--text-model", "bert"], "no pretrained model"),
@@ -214,6 +274,7 @@ def pretrained(tmp_path_factory, planted):
     return folder
 
 
+@no_page()
 def test_siglip_words_are_aligned_with_its_regions(planted, pretrained, tmp_path):
     out = tmp_path / "model"
     report = vqa_cf.train(planted, out, image_model=str(pretrained / "siglip"), epochs=2)
