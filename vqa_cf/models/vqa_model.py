@@ -9,7 +9,6 @@ __all__ = ['Encoding', 'Batch', 'VQAModel', 'random_batch', 'BackboneConfig', 'B
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from operator import attrgetter
 from typing import NamedTuple
 
 import torch
@@ -44,11 +43,25 @@ class Batch(NamedTuple):
     question_types: Tensor
     targets: Tensor
 
-    # Older names, which users' models may read.
-    heard = property(attrgetter("attention_mask"))  # type: ignore[misc]
-    present = property(attrgetter("region_mask"))  # type: ignore[misc]
-    photos = property(attrgetter("image_ids"))  # type: ignore[misc]
-    kinds = property(attrgetter("question_types"))  # type: ignore[misc]
+    @property
+    def heard(self) -> Tensor:
+        """Another name for `attention_mask`."""
+        return self.attention_mask
+
+    @property
+    def present(self) -> Tensor:
+        """Another name for `region_mask`."""
+        return self.region_mask
+
+    @property
+    def photos(self) -> Tensor:
+        """Another name for `image_ids`."""
+        return self.image_ids
+
+    @property
+    def kinds(self) -> Tensor:
+        """Another name for `question_types`."""
+        return self.question_types
 
     def to(self, device: str | torch.device) -> "Batch":
         """The same batch on another device."""

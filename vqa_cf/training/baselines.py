@@ -192,7 +192,8 @@ class ImageICT(Method):
             return loss
         used, triples = batch.triples.unique(return_inverse=True)
         z = model.join(_rows(batch.batch, used))
-        contrast = info_nce(*unit_triples(z, triples), self.tau).sum()
+        anchor, positive, negative = unit_triples(z, triples)
+        contrast = info_nce(anchor, positive, negative, self.tau).sum()
         return loss.add(contrast, alpha=self.delta / batch.originals)
 
     def predict(self, model: VQAModel, batch: Batch) -> Tensor:

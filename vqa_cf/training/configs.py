@@ -79,11 +79,11 @@ def _epochs(asked: int | None, usual: int) -> int:
 
 def _ict_settings(
     method: str, parts: Sequence[str], without: Collection[str], delta: Any, tau: Any
-) -> tuple[list[str] | None, float | None, float | None]:
+) -> dict[str, Any]:
     """The parts of ICT that stay on, δ and τ; all None for a method without ICT."""
     if method == _base_of(method):
         refuse_unused(method, without=without or None, delta=delta, tau=tau)
-        return None, None, None
+        return {"parts": None, "delta": None, "tau": None}
     names = without.split(",") if isinstance(without, str) else without
     off = [name.strip().lower().replace("−", "-") for name in names]  # the paper's spelling too
     for name in off:
@@ -91,7 +91,7 @@ def _ict_settings(
     delta, tau = defaults.DELTA if delta is None else delta, defaults.TAU if tau is None else tau
     if not (0 <= delta < math.inf and 0 < tau < math.inf):
         raise InputError(f"`delta` must be 0 or more, and `tau` over 0; got {delta} and {tau}")
-    return [part for part in parts if part not in off], delta, tau
+    return {"parts": [part for part in parts if part not in off], "delta": delta, "tau": tau}
 
 # %% ../../nbs/reference/training/configs.ipynb #1dc0ac03
 @dataclass(frozen=True)
@@ -211,9 +211,9 @@ def make_config(
         start = math.ceil(usual.start * epochs / usual.schedule.epochs)
     if start not in (None, "auto") and not (isinstance(start, int) and 1 <= start <= epochs):
         raise InputError(f"`start` must be 'auto' or an epoch from 1 to {epochs}; got {start!r}")
-    stage_two = list(ratios) if ratios else None, start if isinstance(start, int) else None
+    weights, first = list(ratios) if ratios else None, start if isinstance(start, int) else None
     steps = epochs, schedule.batch_size, schedule.rate
-    return TrainingConfig(method, backbone, preset, loss, *steps, lam, *stage_two, seed, *ict)
+    return TrainingConfig(method, backbone, preset, loss, *steps, lam, weights, first, seed, **ict)
 
 
 def _method(
@@ -351,7 +351,7 @@ def make_choice_config(
     size = usual.schedule.batch_size
     enough = max(usual.schedule.epochs, min(_MOST_EPOCHS, round(usual.steps * size / items)))
     steps = _epochs(epochs, enough), size, lr
-    return ChoiceConfig(method, backbone, preset, *steps, *ict, lam, villa, seed)
+    return ChoiceConfig(method, backbone, preset, *steps, lam=lam, villa=villa, seed=seed, **ict)
 
 # %% ../../nbs/reference/training/configs.ipynb #309486ae
 def picks_options(items: Sequence[Item], method: str | None, backbone: str | None) -> bool:
@@ -377,7 +377,8 @@ class TrainingTask:
         legacy: bool,
     ) -> None:
         self.dataset, self.ads = dataset, ads
-        self.own, name = (backbone, OWN) if isinstance(backbone, nn.Module) else (None, backbone)
+        self.own = backbone if isinstance(backbone, nn.Module) else None
+        name = OWN if isinstance(backbone, nn.Module) else backbone
         method = method or ("ict" if ads else None)
         choices = picks_options(dataset.items, method, name)
         drawn = divide([*map(as_written, dataset)] if legacy else dataset.items, choices, legacy)

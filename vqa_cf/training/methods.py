@@ -103,7 +103,7 @@ def row_ids(inputs: Inputs, given: Tensor | None) -> Tensor:
     if given is not None:
         return given
     first = _tensors(inputs)[0].detach()
-    ids: Tensor = first.reshape(len(first), -1).unique(dim=0, return_inverse=True)[1]
+    ids: Tensor = torch.unique(first.reshape(len(first), -1), dim=0, return_inverse=True)[1]
     return ids
 
 # %% ../../nbs/reference/training/methods.ipynb #65c2dd1c
@@ -173,7 +173,8 @@ def check_settings(stage: int, ratios: Sequence[float], constants: Inputs) -> No
         raise InputError(f"`stage` must be 1 or 2; got {stage!r}")
     if len(ratios) != 4 or not all(0 <= r < math.inf for r in ratios):
         raise InputError(f"`ratios` must be four numbers, 0 or more; got {ratios}")
-    pair = constants if isinstance(constants, tuple | list) or getattr(constants, "ndim", 0) else ()
+    is_vector = isinstance(constants, Tensor) and constants.ndim == 1
+    pair = constants if is_vector or isinstance(constants, tuple | list) else ()
     if any(ratios[2:]) and [isinstance(c, Tensor) and c.shape for c in pair] != [(), ()]:
         raise InputError(
             "`constants` must be two learned numbers: make `nn.Parameter(torch.zeros(2))`, and "

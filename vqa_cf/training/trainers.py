@@ -329,7 +329,8 @@ class ChoiceTrainer(_BaseTrainer):
         """The model that a run starts from."""
         with seeded(config.seed):
             learner = config.learner(self._model(config.backbone))
-        rest = self._shared() | {"width": self.width, "legacy": self._splits.legacy}
+        rest = self._shared()
+        rest |= {"width": self.width, "legacy": self._splits.legacy}
         taught = frozenset(map(_mark, self.train))
         return TrainedScorer(learner=learner, config=config, taught=taught, **rest)
 
