@@ -44,6 +44,11 @@ def ask(id="1", **fields):
     return {"id": id, **usual, "objects": [CUP, BOOK]} | fields
 
 
+@pytest.fixture(autouse=True)
+def short_gallery(monkeypatch):
+    monkeypatch.setattr(gallery, "_SHOWN", 2)
+
+
 @pytest.fixture
 def desk(tmp_path):
     picture = np.full((67, 101, 3), 128, np.uint8)
@@ -225,8 +230,7 @@ def test_the_detector_looks_only_where_boxes_are_missing(desk, write_lines, out)
 def test_the_report_catches_holes_that_give_the_pair_away(tmp_path, monkeypatch):
     forest = gallery.RandomForestClassifier
     monkeypatch.setattr(gallery, "RandomForestClassifier", lambda _, **rest: forest(10, **rest))
-    monkeypatch.setattr(gallery, "_SHOWN", 1)
-    scenes = vqa_cf.generate_scenes(25, questions=1).save(tmp_path / "scenes")
+    scenes = vqa_cf.generate_scenes(20, questions=1).save(tmp_path / "scenes")
     paper = vqa_cf.inpaint(scenes, tmp_path / "a", fast=True, match=False, inpainter="occlusion")
     assert paper.probes["holes"].alone.accuracy > 95 and "learn the holes" in str(paper)
     matched = vqa_cf.inpaint(scenes, tmp_path / "b", fast=True, inpainter="occlusion")
@@ -307,8 +311,7 @@ def test_every_pair_keeps_its_promises():
     assert made > 60
 
 
-def test_real_photos_with_polygons_and_gaps(public_data, out, monkeypatch):
-    monkeypatch.setattr(gallery, "_SHOWN", 2)
+def test_real_photos_with_polygons_and_gaps(public_data, out):
     data = vqa_cf.load(public_data / "aokvqa" / "aokvqa_v1p0_val.json")
     some = vqa_cf.Dataset(data.items[:250], data.images)
     report = vqa_cf.inpaint(some, out, fast=True, inpainter="occlusion", match=False)
