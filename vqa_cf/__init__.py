@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from vqa_cf.reviewing.apply import apply_review as apply_review
     from vqa_cf.reviewing.widgets import explore as explore
     from vqa_cf.reviewing.widgets import review as review
+    from vqa_cf.shortcuts.bias_analysis import overlap as overlap
     from vqa_cf.text.refinement import refine as refine
     from vqa_cf.training.ict import ict_loss as ict_loss
     from vqa_cf.training.two_stage import two_stage_loss as two_stage_loss
@@ -58,6 +59,7 @@ _HOMES = {
     "ict_loss": "training.ict",
     "inpaint": "api.inpaint",
     "load": "data.readers",
+    "overlap": "shortcuts.bias_analysis",
     "refine": "text.refinement",
     "review": "reviewing.widgets",
     "score": "api.score",
