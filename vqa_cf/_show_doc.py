@@ -19,7 +19,8 @@ def entries(section: str) -> dict[str, str]:
 def _short(text: str) -> str:
     """Without module paths and addresses."""
     text = re.sub(r"<(?:function|class) '?([\w.]+)[^>]*>", r"\1", text)
-    return _MODULE.sub("", text)
+    array = r"ndarray\[[^]]*\], dtype\[(\w+)(?:\[Any\])?\]\]"
+    return re.sub(array, r"NDArray[\1]", _MODULE.sub("", text))
 
 
 def _section(found: re.Match[str]) -> str:
@@ -34,6 +35,8 @@ def _section(found: re.Match[str]) -> str:
 
 def _call(name: str, function: Any) -> str:
     """The signature, with one parameter on each line if it is long."""
+    if getattr(function, "_is_protocol", False):
+        return f"class {name}(Protocol)"
     try:
         signature = inspect.signature(function)
     except ValueError:  # a class whose constructor is built in, such as an exception
