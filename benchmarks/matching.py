@@ -4,7 +4,6 @@ import os
 import time
 from tempfile import TemporaryDirectory
 
-import faiss  # noqa: F401 (so that its import is not timed)
 import generated
 import numpy as np
 from ratios import Row
@@ -14,20 +13,23 @@ from vqa_cf import Dataset, Item
 from vqa_cf.core.defaults import ALPHA, LAM
 from vqa_cf.encoders.text import MemoizedEncoder
 from vqa_cf.text.false_negatives import Checks, FalseNegativeFilter
+from vqa_cf.text.matching import matching_weights
 from vqa_cf.text.matching_pools import BARRED, MatchingFeatures, PoolMatcher
 
 COUNT = 6000
 
 
 def compare(items, text, work):
-    guard, pool = FalseNegativeFilter(items, text, Checks()), np.arange(len(items))
-    relevance = MatchingFeatures(items, Dataset(items), text, None, 0)
+    fn_filter, pool = FalseNegativeFilter(items, text, Checks()), np.arange(len(items))
+    features = MatchingFeatures(items, Dataset(items), text, None, 0)
     start = time.process_time()
-    trade = PoolMatcher(relevance.within(pool), guard, pool, ALPHA, LAM)
-    ours = trade.propose(pool, pool, pool)
+    scores = features.within(pool)
+    ours = np.ravel(PoolMatcher(scores, fn_filter, pool, ALPHA, LAM).donors(np.ones_like(pool)))
     seconds = time.process_time() - start
+    assert np.array_equal(np.sort(ours), pool)
 
-    w = trade.weigh(pool, pool)
+    w = matching_weights(scores.relevance(pool, pool), scores.similarity(pool, pool), ALPHA, LAM)
+    w = np.where(fn_filter.barred(pool), BARRED, w.astype(float) / (ALPHA + LAM))
     start = time.process_time()
     best = linear_sum_assignment(w, maximize=True)[1]
     dense = time.process_time() - start

@@ -24,7 +24,7 @@ from ..core.options import Floats, Ints, Options
 from ..encoders.llm import CAPPED, TRUNCATED, ChatClient, Usage, quoted
 from ..encoders.text import TextEncoder
 from ..encoders.vision import ImageTextEncoder
-from .adversaries import Adversaries
+from .adversaries import Adversaries, excess
 from vqa_cf.text.drafts import (
     MAX_CHARACTERS,
     TOP,
@@ -35,7 +35,6 @@ from vqa_cf.text.drafts import (
 )
 from .editing import Repair, balance_positions, borrow_answer, count_rewritten, is_closed
 from .false_negatives import Checks, FalseNegativeFilter
-from .filtering import excess
 from .matching import matching_weights
 from .matching_pools import MatchingConfig, MatchingFeatures, pools_of
 from .refinement import RefinementLoop
