@@ -138,9 +138,9 @@ def test_a_multiple_choice_step_and_its_scores(on_both, tmp_path, backbone, vill
     trainer = ChoiceTrainer(replace(splits, train=train), source, "small")
     config = make_choice_config("ict", backbone, villa=villa)
     learner = trainer.untrained(config).learner
-    lesson = ChoiceDataset(train, trainer.seen, config.parts).batch(range(8))
-    assert len(lesson.image_triples.pairs) == 8
-    check_gradients(on_both, learner, lesson)
+    batch = ChoiceDataset(train, trainer.seen, config.parts).batch(range(8))
+    assert len(batch.image_triples.pairs) == 8
+    check_gradients(on_both, learner, batch)
 
     def results(device):
         own = deepcopy(learner).to(device)
