@@ -50,9 +50,9 @@ def debias(data, server, out=None, strategy="filter", **settings):
 
 def test_a_good_writer_rescues_what_the_filter_drops(serve, tmp_path):
     server = serve(lambda body: draft(other_animals(body), f"one {form(body)['Right answer']}"))
-    report = debias(pets(150), server, tmp_path)
+    report = debias(pets(200), server, tmp_path)
     figures = report.to_dict()["llm"]
-    assert figures["outcomes"]["rescued"] >= 95 and len(report.dataset) >= 143
+    assert figures["outcomes"]["rescued"] >= 140 and len(report.dataset) >= 190
     assert report.before.probes["answer_only"].accuracy == 100 and report.verdict.status == "clear"
     assert set(report.dropped).isdisjoint(item.id for item in report.dataset)
     # Its distractors are nothing like the old ones, and any later audit says so too.

@@ -1,5 +1,7 @@
 import json
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -46,8 +48,37 @@ def test_a_failing_cell_fails_and_a_slow_one_runs_only_on_request(tmp_path):
     [path for path in NOTEBOOKS if any(directive("slow", cell) for cell in cells(path))],
     ids=name_of,
 )
-def test_notebook_with_pretrained_models(notebook):
+def test_notebook_with_its_slow_cells(notebook):
     run_notebook(notebook, "slow")
+
+
+def visible(notebook):
+    """The cells that a reader of the page can copy."""
+    return [cell for cell in cells(notebook) if not directive("hide", cell)]
+
+
+LESSONS = [path for path in NOTEBOOKS if "reference" not in path.relative_to(ROOT).parts]
+
+
+def test_visible_cells_use_no_name_from_a_hidden_one(tmp_path):
+    for path in LESSONS:
+        (tmp_path / f"{path.stem}.py").write_text("\n".join(visible(path)), encoding="utf-8")
+    (tmp_path / "control.py").write_text("print(only_in_a_hidden_cell)")
+    undefined = ["check", "--isolated", "--no-cache", "--select", "F821", "--output-format", "json"]
+    found = subprocess.run(
+        [sys.executable, "-m", "ruff", *undefined, tmp_path], capture_output=True
+    )
+    faults = [
+        (Path(fault["filename"]).stem, fault["message"]) for fault in json.loads(found.stdout)
+    ]
+    assert [page for page, _ in faults] == ["control"], faults
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("notebook", LESSONS, ids=name_of)
+def test_visible_cells_run_when_copied_elsewhere(notebook, tmp_path):
+    write_nb(new_nb([*map(mk_cell, visible(notebook))]), copy := tmp_path / notebook.name)
+    run_notebook(copy, "slow")
 
 
 def test_a_reference_page_is_named_like_its_module_and_the_course_is_numbered():

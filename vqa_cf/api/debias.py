@@ -72,8 +72,8 @@ def debias(
         min_confidence: How sure that filter must be that a new distractor is false; 0 turns it off.
             By default 0.995, or 0.998 with `hard`, or 0.5 for matching.
         max_photos: The pictures that the audits look at; 0 for all. Matching looks at every one.
-        alpha: Matching: the weight of relevance, α.
-        dissimilarity_weight: Matching: the weight of dissimilarity, λ. By default that of `lam`.
+        alpha: Matching: the weight of relevance.
+        dissimilarity_weight: Matching: the weight of dissimilarity. By default that of `lam`.
         lam: The older name of `dissimilarity_weight`.
         regions: Matching: the most objects to crop from a picture.
         pool_size: Matching: the items that trade answers; by default, to suit the data set.

@@ -96,7 +96,7 @@ def train(
         loss: Open-ended: the base loss, bce or ce.
         epochs: By default, the preset's.
         counterfactual_weight: two-stage, ssl and look-alikes: the weight of the counterfactual
-            terms, λ.
+            terms.
         entropy_weight: lmh: the weight of its entropy penalty.
         contrast_weight: css-cl: the weight of its contrastive loss.
         prior_weight: minus-prior and inverted-prior: the multiple of the log prior to subtract.
@@ -107,8 +107,8 @@ def train(
         start: The first epoch of stage two, or auto.
         ads: ICT: the folders from debias and inpaint that hold the counterfactuals.
         without: ICT: the parts to switch off, out of a+, a-, a-ict, i+, i- and i-ict.
-        delta: ICT: the weight of the contrastive terms, δ.
-        tau: ICT: their temperature, τ.
+        delta: ICT: the weight of the contrastive terms.
+        tau: ICT: their temperature.
         rate: Multiple choice: the learning rate, in place of the preset's.
         villa: Multiple choice: also train on perturbed embeddings, as VILLA does.
         features: Files of bottom-up region features, in place of the pictures.
