@@ -27,7 +27,7 @@ def public():
         if name.endswith("()"):
             found |= {cls: found.get(cls, "result") for cls in classes}
     for name, fact in facts.items():
-        if fact == "method":
+        if fact == "method" and not name.endswith("_repr_html_"):  # only Jupyter calls that
             owner, _, member = name.rpartition(".")
             found |= {getattr(cls, member): fact for cls in owners[owner] if hasattr(cls, member)}
     assert {*found.values()} == {"class", "function", "result", "method"}
