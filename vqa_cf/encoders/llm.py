@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Turn', 'REFUSED', 'TRUNCATED', 'EMPTY', 'MALFORMED', 'FAILED', 'CAPPED', 'LLM', 'as_llm', 'quoted', 'Request',
            'Reply', 'ChatModel', 'is_refusal', 'Usage', 'ParsedReply', 'ChatClient', 'function_client', 'LocalModel',
-           'Endpoint', 'connect']
+           'Endpoint', 'connect', 'open_llm']
 
 # %% ../../nbs/reference/encoders/llm.ipynb #imports
 import json
@@ -179,13 +179,7 @@ def _again(request: Request, reason: str, tried: int) -> Request:
 
 
 class ChatClient:
-    """Sends requests to a chat model, retries unusable replies, and counts the cost.
-
-    Args:
-        model: The model to ask.
-        max_requests: The most requests to send; None for no cap.
-        cached: Keep usable replies in the cache on disk.
-    """
+    """Sends requests to a chat model, retries unusable replies, and counts the cost."""
 
     def __init__(
         self, model: ChatModel, max_requests: int | None = None, cached: bool = True
@@ -215,10 +209,8 @@ class ChatClient:
     ) -> list[ParsedReply[_Value]]:
         """Get a parsed reply to each request, or the faults that prevented one.
 
-        Args:
-            requests: Under a cap, the first ones are sent.
-            parse: Reads a reply, given its request's number, or raises `ValueError`.
-            tries: For each request, the most times to send it.
+        `parse` reads a reply, given its request's number, or raises `ValueError`. `tries` has the
+        most times to send each request. Under a cap, the first requests are sent.
         """
         keys = [self._key(request) for request in requests]
         with open_cache() if self._cached else nullcontext(dict[str, bytes]()) as cache:
@@ -278,24 +270,12 @@ class _FunctionModel:
 
 
 def function_client(function: Callable[[Any], str], chat: bool = False) -> ChatClient:
-    """Make a client for a plain function.
-
-    Args:
-        function: Returns the reply to a prompt, as text.
-        chat: Give it a list of `{"role", "content"}` messages instead of one string.
-    """
+    """A client for a function from a prompt to a reply; with `chat`, from a list of messages."""
     return ChatClient(_FunctionModel(function, chat), cached=False)
 
 # %% ../../nbs/reference/encoders/llm.ipynb #8c64fa24
 class LocalModel(Pretrained):
-    """A `ChatModel` that runs an instruction-tuned transformers model, with or without vision.
-
-    Args:
-        name: A name on the hub, or a folder.
-        max_tokens: The longest reply.
-        batch: The requests to answer at a time, if they fit in memory.
-        device: "auto", or a torch device.
-    """
+    """A `ChatModel` that runs an instruction-tuned transformers model, with or without vision."""
 
     _otherwise = "give `LLM.url` if a server has it"
 
@@ -335,9 +315,8 @@ class LocalModel(Pretrained):
             content = [{"type": "text", "text": text}] if self.sees else text
             messages.append({"role": role, "content": content})
         if request.pictures:
-            messages[request.pictured]["content"][:0] = [
-                {"type": "image"} for _ in request.pictures
-            ]
+            places = [{"type": "image"} for _ in request.pictures]
+            messages[request.pictured]["content"][:0] = places
         direct = {} if self.sees else {"enable_thinking": False}
         with self._loading():
             text = processor.apply_chat_template(
@@ -352,11 +331,8 @@ class LocalModel(Pretrained):
         pictures = [[open_picture(path) for path in request.pictures] for request in requests]
         shown: dict[str, Any] = {"images": pictures} if any(pictures) else {}
         tile = getattr(getattr(processor, "image_processor", None), "max_image_size", None)
-        if (
-            shown
-            and tile
-            and max(max(p.size) for own in pictures for p in own) <= tile["longest_edge"]
-        ):
+        sides = [side for own in pictures for picture in own for side in picture.size]
+        if sides and tile and max(sides) <= tile["longest_edge"]:
             shown["do_image_splitting"] = False  # SmolVLM would enlarge it into 17 tiles
         texts = [self._prompt(request) for request in requests]
         inputs = processor(
@@ -388,10 +364,9 @@ class LocalModel(Pretrained):
         columns = zip(tokenizer.encode(blank, add_special_tokens=False), *rows, strict=False)
         if start := tuple(c[0] for c in takewhile(lambda c: len(set(c)) == 1, columns)):
             for n, padding in enumerate((mask == 0).sum(dim=1).tolist()):
+                end = padding + len(start)
                 for values in (ids, mask):
-                    values[n, : padding + len(start)] = values[n, : padding + len(start)].roll(
-                        -padding
-                    )
+                    values[n, :end] = values[n, :end].roll(-padding)
             inputs["cache"] = deepcopy(self._read_once(start))
             inputs["cache"].batch_repeat_interleave(len(rows))
 
@@ -606,13 +581,7 @@ class Endpoint:
 
 # %% ../../nbs/reference/encoders/llm.ipynb #3945e8dc
 def connect(llm: LLM, device: str, run: dict[str, Any] | None = None) -> ChatClient:
-    """Make a client for a local model or a server. Nothing is sent yet.
-
-    Args:
-        llm: The model and its settings.
-        device: Where a local model runs.
-        run: The record of a run, to note the model in.
-    """
+    """Make a client for a local model or a server, and note it in `run`. Nothing is sent yet."""
     if distributed.world_size() > 1:
         raise InputError("an LLM is asked from one process; start the command without a launcher")
     model: ChatModel
@@ -626,3 +595,14 @@ def connect(llm: LLM, device: str, run: dict[str, Any] | None = None) -> ChatCli
         run["models"]["llm"] = model.name
         run["settings"] |= {"llm_max_tokens": llm.max_tokens, "max_requests": llm.max_requests}
     return ChatClient(model, llm.max_requests)
+
+
+def open_llm(
+    llm: Callable[[Any], str] | str | LLM, chat: bool, tries: int | None, device: str
+) -> tuple[LLM, ChatClient]:
+    """The settings and a client for an LLM that is given in any of these ways."""
+    settings = LLM("function") if callable(llm) else as_llm(llm)
+    if not isinstance(settings, LLM):
+        raise InputError(f"`llm` must be a function, an LLM or a model's name; got {llm!r:.60}")
+    settings = settings if tries is None else replace(settings, tries=tries)
+    return settings, function_client(llm, chat) if callable(llm) else connect(settings, device)

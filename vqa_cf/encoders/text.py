@@ -53,11 +53,8 @@ class SpellingEncoder:
         return np.asarray(hasher.transform(texts).toarray())
 
 # %% ../../nbs/reference/encoders/text.ipynb #eb9da4f4
-def equally_long(
-    lengths: Sequence[int],
-    tokens: int,  # the most in a batch, unless one text has more
-) -> Iterator[NDArray[np.intp]]:
-    """The positions of some texts, in batches that need no padding."""
+def equally_long(lengths: Sequence[int], tokens: int) -> Iterator[NDArray[np.intp]]:
+    """The positions of some texts, in unpadded batches of one text or up to so many tokens."""
     sizes = np.array(lengths)
     for length in np.unique(sizes).tolist():
         alike, most = np.flatnonzero(sizes == length), max(tokens // max(length, 1), 1)
@@ -70,12 +67,7 @@ def batch_tokens(model: Any) -> int:
 
 # %% ../../nbs/reference/encoders/text.ipynb #cd77eec8
 class SentenceEncoder(Pretrained):
-    """A `TextEncoder` that runs a sentence-transformers model.
-
-    Args:
-        name: A name on the hub, or a folder.
-        device: "auto", or a torch device.
-    """
+    """A `TextEncoder` that runs a sentence-transformers model."""
 
     @cached_property
     def _model(self) -> Any:
@@ -188,12 +180,7 @@ def _hide_far_positions(model: Any, tokens: int) -> None:
 
 # %% ../../nbs/reference/encoders/text.ipynb #7fbf905c
 class NliModel(Pretrained):
-    """An `Entailment` that runs a transformers model for natural language inference.
-
-    Args:
-        name: A name on the hub, or a folder.
-        device: "auto", or a torch device.
-    """
+    """An `Entailment` that runs a transformers model for natural language inference."""
 
     @cached_property
     def _parts(self) -> tuple[Any, Any, list[int]]:
@@ -234,12 +221,7 @@ MAX_TOKENS = 14
 
 
 class TokenEncoder(Pretrained):
-    """Gives a vector for each token of a text, from an encoder such as BERT.
-
-    Args:
-        name: A name on the hub, or a folder.
-        device: "auto", or a torch device.
-    """
+    """Gives a vector for each token of a text, from an encoder such as BERT."""
 
     @cached_property
     def _parts(self) -> tuple[Any, Any]:

@@ -7,7 +7,7 @@ __all__ = ['View', 'ImageTextEncoder', 'in_threads', 'ClipEncoder', 'grid_boxes'
            'HubDetector']
 
 # %% ../../nbs/reference/encoders/vision.ipynb #imports
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
@@ -137,10 +137,7 @@ def in_threads(work: Callable[[_Input], _Value], inputs: Sequence[_Input]) -> li
 class ClipEncoder(Pretrained):
     """An `ImageTextEncoder` that runs a CLIP-style model from transformers or open_clip.
 
-    Args:
-        name: A name on the hub or a folder. It goes to open_clip if it starts with "hf-hub:", or
-            is a folder with an `open_clip_config.json`.
-        device: "auto", or a torch device.
+    open_clip gets a name that starts with "hf-hub:", or a folder with an `open_clip_config.json`.
     """
 
     def __init__(self, name: str, device: str = "auto") -> None:
@@ -223,11 +220,7 @@ _LARGEST = 1024
 class GridEncoder(Pretrained):
     """Gives a unit vector for a whole picture and for each cell of a grid, in one pass.
 
-    Args:
-        name: A vision transformer's name on the hub, or its folder.
-        size: Pictures are resized to this many pixels a side.
-        cells: The cells along each side of the grid.
-        device: "auto", or a torch device.
+    Pictures are resized to `size` pixels a side, and the grid has `cells` cells a side.
     """
 
     def __init__(self, name: str, size: int = 224, cells: int = 4, device: str = "auto") -> None:
@@ -297,9 +290,8 @@ class GridEncoder(Pretrained):
         contents = [f"{file_hash(p)}:{b.tobytes().hex()}" for p, b in zip(paths, own, strict=True)]
         inputs = dict(zip(contents, zip(paths, own, strict=True), strict=True))
         model = f"grid:{self.name}:{precision_of(self._device)}"
-        return cached_vectors(model, contents, inputs, self._compute, 16).reshape(
-            *own.shape[:2], -1
-        )
+        flat = cached_vectors(model, contents, inputs, self._compute, 16)
+        return flat.reshape(*own.shape[:2], -1)
 
 # %% ../../nbs/reference/encoders/vision.ipynb #4659cb97
 _CELLS, _BLOCKS, _DIRECTIONS, _CELL_SIDE, _WEAK_EDGE = 3, 3, 12, 48, 150
@@ -367,14 +359,9 @@ _KEPT = 100
 
 
 class HubDetector(Pretrained):
-    """A `Detector` that runs an object detection model from transformers.
+    """A `Detector` that runs a transformers model, and keeps what scores over `threshold`.
 
-    Args:
-        name: A name on the hub, or a folder.
-        device: "auto", or a torch device.
-        threshold: The least score of an object that is kept.
-        size: Pictures are resized so that their shorter side has this many pixels; None for the
-            model's own size.
+    Pictures are resized so that their shorter side has `size` pixels; by default, the model's own.
     """
 
     def __init__(
@@ -426,17 +413,10 @@ class HubDetector(Pretrained):
         tables = cached_vectors(
             f"detect:{self.name}", contents, inputs, self._compute, 4, "Detecting objects"
         )
-        return [
-            [
-                Region.model_validate(
-                    {
-                        "label": self._labels[int(label)],
-                        "box": [round(edge, 1) for edge in box],
-                        "score": round(score, 3),
-                    }
-                )
-                for score, label, *box in table.reshape(_KEPT, 6).tolist()
-                if score > self._threshold
-            ]
-            for table in tables
-        ]
+        return [list(self._regions(table)) for table in tables]
+
+    def _regions(self, table: Vectors) -> Iterator[Region]:
+        for score, label, *box in table.reshape(_KEPT, 6).tolist():
+            if score > self._threshold:
+                fields = {"label": self._labels[int(label)], "box": [round(x, 1) for x in box]}
+                yield Region.model_validate(fields | {"score": round(score, 3)})

@@ -31,18 +31,11 @@ def _tensors(part: nn.Module | Optimizer) -> dict[str, Tensor]:
 
 
 def save_checkpoint(
-    path: Path,
-    kind: str,
-    config: Mapping[str, Any],
-    **parts: nn.Module | Optimizer,
+    path: Path, kind: str, config: Mapping[str, Any], **parts: nn.Module | Optimizer
 ) -> None:
-    """Write a checkpoint, whole or not at all.
+    """Write a checkpoint of some kind, such as "inpainter", whole or not at all.
 
-    Args:
-        path: The file to write.
-        kind: What it holds, such as "inpainter".
-        config: All that is needed to build the parts again, as JSON values.
-        **parts: The networks and optimisers, by name.
+    `config` holds all that is needed to build the parts again, as JSON values.
     """
     tensors = {
         f"{name}.{key}": value.detach().cpu().contiguous().clone()
@@ -75,12 +68,7 @@ def kind_of(path: Path) -> str:
 
 
 def read_config(path: Path, kind: str) -> dict[str, Any]:
-    """Read the settings that a checkpoint was saved with.
-
-    Args:
-        path: The checkpoint.
-        kind: The kind that it must be.
-    """
+    """The settings that a checkpoint was saved with; it must be of this kind."""
     if header := _header(path):
         check_version(path, header.get("format_version"), _VERSIONS.get(header.get("kind"), 1))
     if header.get("kind") != kind:
@@ -89,12 +77,7 @@ def read_config(path: Path, kind: str) -> dict[str, Any]:
 
 
 def restore(path: Path, **parts: nn.Module | Optimizer) -> None:
-    """Load a checkpoint's tensors into parts that were built from its config.
-
-    Args:
-        path: The checkpoint.
-        **parts: The networks and optimisers to fill, under the names that they were saved with.
-    """
+    """Load a checkpoint into parts built from its config, and named as when they were saved."""
     with _opened(path) as file:
         stored = file.keys()
         for name, part in parts.items():

@@ -54,12 +54,7 @@ def memory_advice() -> Iterator[None]:
 
 
 class AdaptiveBatchSize:
-    """A batch size that is halved whenever the work runs out of memory.
-
-    Args:
-        size: The size to try first.
-        least: The smallest size to try.
-    """
+    """A batch size that is halved, down to `least`, whenever the work runs out of memory."""
 
     def __init__(self, size: int, least: int = 1) -> None:
         self.size, self._least = size, least
@@ -100,13 +95,7 @@ class AdaptiveBatchSize:
 def in_batches(
     work: Callable[[list[_Input]], Iterable[_Value]], inputs: Sequence[_Input], size: int
 ) -> list[_Value]:
-    """Compute a result for each input, in batches that fit and that the processes share out.
-
-    Args:
-        work: Gives one result for each input of a batch.
-        inputs: All of the inputs.
-        size: The batch size to try first.
-    """
+    """A result for each input, from batches of up to `size` that the processes share out."""
     fitting = AdaptiveBatchSize(size)
     parts = [inputs[start : start + size] for start in range(0, len(inputs), size)]
     results = distributed.sharded_map(lambda part: list(chain(*fitting.map(work, part))), parts)
@@ -132,11 +121,7 @@ def on_disk(arrays: Iterable[NDArray[np.float32]]) -> list[NDArray[np.float32]]:
 
 # %% ../../nbs/reference/runtime/devices.ipynb #8e26be22
 def pick_device(device: str) -> str:
-    """Name the device to run on, and check that it works.
-
-    Args:
-        device: "auto", or a torch device such as "cpu", "cuda:1" or "mps".
-    """
+    """Name the device that "auto" means, or check that one such as "cuda:1" or "mps" works."""
     import torch
 
     if device == "auto":
@@ -190,9 +175,7 @@ def precision_key(device: str, on_cpu: bool = True) -> str:
 def mixed_precision(device: str, on_cpu: bool = True) -> "torch.autocast":
     """A context in which matrices are multiplied in bfloat16, if that is faster.
 
-    Args:
-        device: As for `pick_device`.
-        on_cpu: False for a model that keeps 32 bits on every CPU.
+    `on_cpu` is False for a model that keeps 32 bits on every CPU.
     """
     import torch
 

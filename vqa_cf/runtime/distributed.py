@@ -11,7 +11,7 @@ import atexit
 import hashlib
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from datetime import timedelta
 from functools import cache
@@ -54,11 +54,9 @@ def _mode(enabled: bool) -> Iterator[None]:
         _enabled.reset(token)
 
 
-@contextmanager
-def single_process() -> Iterator[None]:
+def single_process() -> AbstractContextManager[None]:
     """A context for work that the other processes are not doing."""
-    with _mode(False):
-        yield
+    return _mode(False)
 
 # %% ../../nbs/reference/runtime/distributed.ipynb #3b4e0b75
 @cache
@@ -136,9 +134,7 @@ def distributed_context() -> Iterator[None]:
 def sharded_map(work: Callable[[_Part], _Value], parts: Sequence[_Part]) -> Iterator[_Value]:
     """Compute each part in one process, and yield all the results, in order, in every process.
 
-    Args:
-        work: Turns a part into a result that can be pickled.
-        parts: The same in every process.
+    Every process must give the same parts, and the results must be picklable.
     """
     for start in range(0, len(parts), world_size()):
         own = parts[start : start + world_size()][rank() : rank() + 1]

@@ -40,15 +40,7 @@ def describe_run(
     settings: Mapping[str, Any],
     models: Mapping[str, str],
 ) -> dict[str, Any]:
-    """Start the record of a run.
-
-    Args:
-        command: The command's name.
-        dataset: Its input.
-        seed: Its seed.
-        settings: Its other settings, as JSON values.
-        models: The fingerprint of each model, by role.
-    """
+    """Start the record of a run, from settings that are JSON values and fingerprints by role."""
     is_encoded = "device" in settings and not settings.get("fast")
     return {
         "format_version": FORMAT_VERSION,
@@ -78,12 +70,8 @@ def write_dropped(source: Dataset, reasons: Mapping[str, str], path: Path) -> No
     write_rows(rows, path)
 
 
-def check_folder(
-    folder: Path,
-    names: tuple[str, ...],  # of the files that will be written
-    dataset: Dataset,
-) -> None:
-    """Refuse a folder that cannot take the results; call this before the work, too."""
+def check_folder(folder: Path, names: tuple[str, ...], dataset: Dataset) -> None:
+    """Refuse a folder that cannot take files of these names; call this before the work, too."""
     existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     if not existing.is_dir() or not os.access(existing, os.W_OK):
         raise InputError(f"{existing}: not a folder that can be written to")
@@ -112,14 +100,10 @@ def staged(
     run: Mapping[str, Any],
     later: tuple[str, ...] = (),
 ) -> Iterator[Path]:
-    """Give a temporary folder to write in, and move its files into `folder` once all are written.
+    """Give a temporary folder to write `names` in, and move them into `folder` once all are there.
 
-    Args:
-        folder: Where the results belong.
-        names: The files that will be written.
-        dataset: The input, which is never overwritten.
-        run: The record from `describe_run`.
-        later: Files that the caller will add afterwards.
+    The files of `dataset` are never overwritten. `run` is the record from `describe_run`, and
+    `later` names the files that the caller will add afterwards.
     """
     check_folder(folder, (*names, *later), dataset)
     images = dataset.images and dataset.images.resolve()
@@ -144,7 +128,6 @@ def write_csv(table: pd.DataFrame, path: Path) -> None:
     """Write a table for spreadsheets, in which text stays text."""
     safe = table.copy()
     for column in table.select_dtypes(exclude="number"):
-        safe[column] = (
-            table[column].astype("string").str.replace(r"^(\s*[=+@-])", r"'\1", regex=True)
-        )
+        texts = table[column].astype("string")
+        safe[column] = texts.str.replace(r"^(\s*[=+@-])", r"'\1", regex=True)
     safe.to_csv(path, index=False, lineterminator="\r\n")

@@ -54,12 +54,9 @@ def loading(name: str, otherwise: str = _USE_FAST) -> Iterator[None]:
 
 
 def find_model(name: str, config: str = "config.json", otherwise: str = _USE_FAST) -> ModelSource:
-    """Identify a model. This uses the network only the first time that a hub name is seen.
+    """Identify a model by its folder or hub name; only a new hub name needs the network.
 
-    Args:
-        name: A name on the hub, or a folder.
-        config: A file that every model of this kind has.
-        otherwise: What to advise if the model is not found.
+    `config` is a file that every model of its kind has, and `otherwise` the advice if it is absent.
     """
     folder = Path(name)
     if folder.is_dir():
@@ -80,12 +77,7 @@ def find_model(name: str, config: str = "config.json", otherwise: str = _USE_FAS
 
 # %% ../../nbs/reference/runtime/pretrained.ipynb #56b709a8
 class Pretrained:
-    """A model that is found at once, and loaded only when the cache lacks something.
-
-    Args:
-        name: A name on the hub, or a folder.
-        device: "auto", or a torch device.
-    """
+    """A model in a folder or on the hub: found at once, and loaded only if the cache needs it."""
 
     _config_file, _otherwise = "config.json", _USE_FAST
 

@@ -45,21 +45,13 @@ _LUCK = 3.7  # three standard errors, widened for cross-validation as the audit'
 
 @dataclass(frozen=True)
 class AdversaryScores:
-    """What the adversaries score on some items, in percent.
+    """What the adversaries score on some items, in percent."""
 
-    Attributes:
-        accuracies: Of each adversary, by what it sees and its family.
-        chance: The accuracy of guessing.
-        error: The standard error of guessing.
-        ease: For each item, how far the adversaries that beat chance favour its right answer.
-        draft: Whether the adversaries learned from a sample.
-    """
-
-    accuracies: dict[tuple[str, str], float]
+    accuracies: dict[tuple[str, str], float]  # by what an adversary sees, and its family
     chance: float
-    error: float
-    ease: Floats
-    draft: bool
+    error: float  # the standard error of guessing
+    ease: Floats  # for each item, how far the adversaries that beat chance favour its answer
+    draft: bool  # whether the adversaries learned from a sample
 
     @property
     def accuracy(self) -> float:
@@ -153,14 +145,14 @@ class Adversaries:
     def __init__(
         self, items: Sequence[Item], text: TextEncoder, training: Training | None = None
     ) -> None:
-        self._options, self._text = Options(items), text
-        self._training = training or ("parts" if is_large(len(self._options.owner)) else "whole")
-        self._groups = find_groups(self._options).labels
+        self.options, self._text = Options(items), text
+        self._training = training or ("parts" if is_large(len(self.options.owner)) else "whole")
+        self._groups = find_groups(self.options).labels
 
     @cached_property
     def features(self) -> dict[tuple[str, str], LazyRows]:
         """A row for each option, by what an adversary sees and its family."""
-        options = self._options
+        options = self.options
         overlap, form = count_overlap(options), form_features(options, word_similarity(options))
         vectors = embed(self._text, [untag(option) for option in options.texts])
         premises = embed(self._text, [untag(item.premise) for item in options.items])
@@ -175,11 +167,7 @@ class Adversaries:
         }
 
     def __len__(self) -> int:
-        return len(self._options)
-
-    def subset(self, kept: Ints) -> tuple[Options, Ints]:
-        """The options of some items, given in rising order, and their rows in `features`."""
-        return self._options.subset(kept)
+        return len(self.options)
 
     def folds(self, kept: Ints, rng: np.random.Generator) -> Ints | None:
         """A new fold for each of some items, unless they are too few to train on."""
@@ -190,7 +178,7 @@ class Adversaries:
         self, kept: Ints, folds: Ints, family: str | None = None
     ) -> tuple[Options, dict[tuple[str, str], Floats]]:
         """The options of some items, and every adversary's out-of-fold scores for them."""
-        options, rows = self.subset(kept)
+        options, rows = self.options.subset(kept)
         return options, {
             name: self._scores(name[1], options, features.take(rows), folds)
             for name, features in self.features.items()

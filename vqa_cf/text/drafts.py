@@ -5,17 +5,17 @@
 # %% auto #0
 __all__ = ['TOP', 'REWORDING', 'MAX_CHARACTERS', 'References', 'references_of', 'Draft', 'read_draft', 'Prompts', 'prompts_of',
            'Objection', 'ValidatedDraft', 'DraftValidator', 'Attempt', 'DraftHistory', 'why_not_refinable',
-           'list_of_strings', 'plain_item', 'open_llm', 'checking_models']
+           'list_of_strings', 'plain_item', 'checking_models']
 
 # %% ../../nbs/reference/text/drafts.ipynb #imports
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from importlib.resources import files
 from itertools import chain, combinations, compress
 from pathlib import Path
 from string import Template
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from zlib import crc32
 
 import numpy as np
@@ -25,19 +25,7 @@ from ..core.files import InputError, located, read_rows, require_file
 from ..core.items import MAX_CHOICES, Item, Region
 from ..core.options import Floats, Options
 from ..core.wording import TAG, answer_key, is_fixed, ngrams, untag, words
-from vqa_cf.encoders.llm import (
-    CAPPED,
-    LLM,
-    ChatClient,
-    ParsedReply,
-    Request,
-    Turn,
-    as_llm,
-    connect,
-    function_client,
-    is_refusal,
-    quoted,
-)
+from ..encoders.llm import CAPPED, LLM, ParsedReply, Request, Turn, is_refusal, quoted
 from ..encoders.text import Entailment, NliModel, SentenceEncoder, SpellingEncoder, TextEncoder
 from ..shortcuts.auditing import BY_LLM
 from ..shortcuts.baselines import count_overlap
@@ -250,21 +238,26 @@ _PLACEHOLDER = re.compile(
 )
 
 
+def _tags_in(text: str) -> set[str]:
+    return {match[0] for match in TAG.finditer(text)}
+
+
+def _too_long(text: str, right: str) -> bool:
+    return len(text) > 40 + 4 * len(right)
+
+
 def _wording(item: Item, theirs: Collection[str], examples: Collection[str]) -> Iterator[Objection]:
     right = item.right_choice or ""
-    size, known = (
-        len(words(right)),
-        {*tags_of(item), *(m[0] for m in TAG.finditer(item.premise + right))},
-    )
+    size, known = len(words(right)), {*tags_of(item), *_tags_in(item.premise + right)}
     for text in item.distractors:
         key, said = answer_key(text), quoted(text)
         if (_PLACEHOLDER.fullmatch(text) and key not in theirs) or key == answer_key(item.question):
             yield Objection("not an answer", f"{said} is not an answer to the question.")
-        elif any(tag[0] not in known for tag in TAG.finditer(text)):
+        elif _tags_in(text) - known:
             yield Objection("not an answer", f"{said} has a tag that is not among the objects.")
         elif key in examples and key not in theirs:
             yield Objection("copies an example", f"{said} belongs to another question.")
-        if abs(len(words(text)) - size) > max(2, size / 2) or len(text) > 40 + 4 * len(right):
+        if abs(len(words(text)) - size) > max(2, size / 2) or _too_long(text, right):
             yield Objection(
                 "length", f"{said} should have about {size} words, like the right answer."
             )
@@ -317,7 +310,7 @@ class DraftValidator:
         writer: str,
     ) -> None:
         self.filter, self.items, self._text = FalseNegativeFilter(items, text, checks), items, text
-        self._entailment = checks.entailment if checks.min_confidence else None
+        self._entailment = checks.model
         self._source = BY_LLM + writer
         self._theirs = {answer_key(choice) for item in items for choice in item.choices or []}
         # Anyone may think of "red"; only a phrase shows copying.
@@ -369,10 +362,9 @@ class DraftValidator:
         return [
             ok
             and not _PLACEHOLDER.fullmatch(text)
-            and len(text) <= 40 + 4 * len(item.right_choice or "")
+            and not _too_long(text, item.right_choice or "")
             and answer_key(text) not in map(answer_key, item.choices or [])
-            and {m[0] for m in TAG.finditer(text)}
-            == {m[0] for m in TAG.finditer(item.right_choice or "")}
+            and _tags_in(text) == _tags_in(item.right_choice or "")
             for ok, item, text in zip(same, items, rewordings, strict=True)
         ]
 
@@ -389,20 +381,17 @@ class DraftValidator:
         """Check one draft for each of some items."""
         if not drafts:
             return {}
-        rights = [self.items[index].right_choice or "" for index in drafts]
-        offers = [
-            [(index, _conform(text, right)) for text in draft.distractors]
-            for (index, draft), right in zip(drafts.items(), rights, strict=True)
-        ]
+        offers, rewordings = [], []
+        for index, draft in drafts.items():
+            right = self.items[index].right_choice or ""
+            offers.append([(index, _conform(text, right)) for text in draft.distractors])
+            rewordings.append(_conform(draft.rewording, right))
         ends = np.cumsum([len(own) for own in offers])[:-1]
         passed, sure = self.filter.screen(list(chain(*offers)))
         safe, confidence = np.split(passed, ends), np.split(sure, ends)
         items = [
             self._rewritten(index, [text for _, text in own], scores)
             for index, own, scores in zip(drafts, offers, confidence, strict=True)
-        ]
-        rewordings = [
-            _conform(d.rewording, r) for d, r in zip(drafts.values(), rights, strict=True)
         ]
         faithful, validated = self._faithful(items, rewordings), {}
         synonyms = self._synonyms(items)
@@ -519,17 +508,6 @@ def plain_item(
     if reason := why_not_refinable(item):
         raise InputError(f"the item cannot take new distractors: {reason}")
     return item
-
-
-def open_llm(
-    llm: Callable[[Any], str] | str | LLM, chat: bool, tries: int | None, device: str
-) -> tuple[LLM, ChatClient]:
-    """The settings and a client for an LLM that is given in any of these ways."""
-    settings = LLM("function") if callable(llm) else as_llm(llm)
-    if not isinstance(settings, LLM):
-        raise InputError(f"`llm` must be a function, an LLM or a model's name; got {llm!r:.60}")
-    settings = settings if tries is None else replace(settings, tries=tries)
-    return settings, function_client(llm, chat) if callable(llm) else connect(settings, device)
 
 
 def checking_models(

@@ -4,18 +4,18 @@
 
 # %% auto #0
 __all__ = ['tags_of', 'borrow_answer', 'unusable', 'repeats_an_option', 'unwritable', 'is_closed', 'without_fields', 'unreviewed',
-           'with_options', 'count_rewritten', 'recorded', 'in_order', 'balance_positions', 'Point', 'Repair',
-           'is_fixed']
+           'with_options', 'with_answers_of', 'count_rewritten', 'in_order', 'balance_positions', 'Point', 'Repair']
 
 # %% ../../nbs/reference/text/editing.ipynb #imports
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from ..core.groups import gathered
 from ..core.items import Dataset, Item
+from ..core.options import Floats
 from ..core.wording import TAG, answer_key, is_fixed, option_key
 from ..data.benchmarks import STALE_FIELDS
 
@@ -26,13 +26,7 @@ def tags_of(item: Item) -> dict[str, str]:
 
 
 def borrow_answer(donor: Item, target: Item, rng: np.random.Generator) -> str:
-    """The donor's right answer, with its tags pointing at the target's objects.
-
-    Args:
-        donor: The item that lends its answer.
-        target: The item that will offer it as a distractor.
-        rng: Chooses among objects that fit equally well.
-    """
+    """The donor's right answer, with its tags pointing at the target's objects."""
     text = donor.right_choice or ""
     if not TAG.search(text):
         return text
@@ -55,18 +49,12 @@ def borrow_answer(donor: Item, target: Item, rng: np.random.Generator) -> str:
                 default=f"the {label}",
             )
             free.pop(moved[tag], None)
-        return (
-            moved[tag].replace("the", "The", 1)
-            if match.start() == 0 and moved[tag][0] != "["
-            else moved[tag]
-        )
+        starts_sentence = match.start() == 0 and moved[tag][0] != "["
+        return moved[tag].replace("the", "The", 1) if starts_sentence else moved[tag]
 
     return TAG.sub(move, text)
 
 # %% ../../nbs/reference/text/editing.ipynb #eefd492d
-_all_ = ["is_fixed"]
-
-
 def unusable(item: Item) -> str | None:
     """Why no repair can use an item, if so."""
     if item.choices is None:
@@ -108,39 +96,38 @@ def with_options(
     item: Item,
     choices: Sequence[str],
     answer: int | None,
-    sources: Sequence[str],
-    confidence: Sequence[float],
-    group: str | None,
+    sources: Sequence[str],  # for each option, the id of the item that it came from
+    confidence: Sequence[float],  # for each option, the filter's confidence that it is false
+    group: str | None,  # names the items that it now shares answers with
 ) -> Item:
-    """The item with new distractors, and the record of where they came from.
-
-    Args:
-        item: The item as it was.
-        choices: Its new options, with the right answer among them.
-        answer: The right answer's position.
-        sources: For each option, the id of the item that it came from.
-        confidence: For each option, the false-negative filter's confidence that it is false.
-        group: The name of the items that it now shares answers with.
-    """
+    """The item with new distractors, and the record of where they came from."""
+    rounded = [None if n == answer else round(float(c), 4) for n, c in enumerate(confidence)]
     return unreviewed(without_fields(item, STALE_FIELDS | {"original_choices"})).replace(
         choices=list(choices),
         answer=answer,
         group=group,
         choice_sources=list(sources),
-        choice_confidence=recorded(confidence, answer),
+        choice_confidence=rounded,
         original_distractors=dict(item).get("original_distractors", item.distractors),
     )
+
+
+def with_answers_of(
+    item: Item, donors: Sequence[Item], confidence: Floats, group: str, rng: np.random.Generator
+) -> Item:
+    """The item with the right answers of some donors, itself among them, as its options."""
+    answer = next(n for n, donor in enumerate(donors) if donor is item)
+    choices = [
+        (item.right_choice or "") if donor is item else borrow_answer(donor, item, rng)
+        for donor in donors
+    ]
+    return with_options(item, choices, answer, [d.id for d in donors], confidence.tolist(), group)
 
 
 def count_rewritten(before: Iterable[Item], after: Mapping[str, Item]) -> int:
     """How many items have other options than they had; `after` is by id."""
     kept = (item for item in before if item.id in after)
     return sum(sorted(i.choices or []) != sorted(after[i.id].choices or []) for i in kept)
-
-
-def recorded(confidence: Sequence[float], answer: int | None) -> list[float | None]:
-    """The value of `choice_confidence`."""
-    return [None if n == answer else round(float(c), 4) for n, c in enumerate(confidence)]
 
 
 def in_order(item: Item, order: Sequence[int]) -> Item:
@@ -164,17 +151,11 @@ def _move_answer(item: Item, position: int) -> Item:
 
 # %% ../../nbs/reference/text/editing.ipynb #c1ad83c2
 def balance_positions(items: Sequence[Item], rng: np.random.Generator) -> list[Item]:
-    """The same items, with their right answers spread evenly over the positions.
-
-    Args:
-        items: Labelled multiple-choice items.
-        rng: Chooses which of them change.
-    """
-    balanced, alike = list(items), defaultdict(list)
-    for index in rng.permutation(len(items)).tolist():
-        if not is_fixed(item := items[index]):
-            alike[item.split, len(item.choices or [])].append(index)
-    for (_, k), members in alike.items():
+    """The same items, with their right answers spread evenly over the positions."""
+    balanced = list(items)
+    movable = [n for n in rng.permutation(len(items)).tolist() if not is_fixed(items[n])]
+    for members in gathered(movable, lambda n: (items[n].split, len(items[n].choices or []))):
+        k = len(items[members[0]].choices or [])
         counts = np.bincount([items[index].answer or 0 for index in members], minlength=k)
         # The places that are left over go to the positions that already have most.
         rank = np.argsort(np.lexsort((rng.random(k), -counts)))
@@ -195,25 +176,15 @@ class Point:
     accuracy: float
     chance: float
 
-# %% ../../nbs/reference/text/editing.ipynb #dfb5e100
+
 @dataclass(frozen=True)
 class Repair:
-    """A repaired data set, and how it came about.
+    """A repaired data set, and how it came about."""
 
-    Attributes:
-        dataset: The kept items.
-        dropped: Why each of the others was dropped, by id.
-        curves: For each strategy that was measured, its blind accuracy as items were dropped.
-        rewritten: The number of items with new options.
-        gave_up: Whether the adversaries were still above chance at the end.
-        remarks: What a reader of the result should know.
-        by_readers: Whether what the blind readers answer was dropped.
-    """
-
-    dataset: Dataset
-    dropped: dict[str, str] = field(repr=False)
-    curves: dict[str, list[Point]] = field(repr=False)
-    rewritten: int
-    gave_up: bool
+    dataset: Dataset  # the kept items
+    dropped: dict[str, str] = field(repr=False)  # why each of the others went, by id
+    curves: dict[str, list[Point]] = field(repr=False)  # for each strategy that was measured
+    rewritten: int  # the number of items with new options
+    gave_up: bool  # whether the adversaries were still above chance at the end
     remarks: tuple[str, ...] = ()
-    by_readers: bool = False
+    by_readers: bool = False  # whether what the blind readers answer was dropped

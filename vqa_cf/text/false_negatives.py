@@ -33,15 +33,10 @@ from .editing import is_closed, repeats_an_option
 # %% ../../nbs/reference/text/false_negatives.ipynb #719d361c
 @dataclass(frozen=True)
 class Checks:
-    """The settings of the false-negative filter, which is off by default.
+    """The settings of the false-negative filter, which is off by default."""
 
-    Attributes:
-        entailment: Judges whether two answers contradict. Without it, only wording is compared.
-        min_confidence: How sure that model must be for a new distractor; 0 turns the filter off.
-    """
-
-    entailment: Entailment | None = None
-    min_confidence: float = 0
+    entailment: Entailment | None = None  # without it, only wording is compared
+    min_confidence: float = 0  # how sure it must be that a new distractor is false; 0 for off
 
     def __post_init__(self) -> None:
         if not 0 <= self.min_confidence < 1:
@@ -63,15 +58,15 @@ class _ContentWords:
         self._style = {word for word, count in counts.items() if count >= 10}.difference(*wrongs)
         uses, shared = Counter[str](), Counter[str]()
         for item, wrong in zip(items, wrongs, strict=True):
-            uses.update(own := self._said(item.right_choice or "", item))
+            uses.update(own := self._new_words(item.right_choice or "", item))
             shared.update(own & wrong)
         self._empty = {word for word in uses if shared[word] >= uses[word] / 10}
 
-    def _said(self, answer: str, item: Item) -> set[str]:
+    def _new_words(self, answer: str, item: Item) -> set[str]:
         return set(words(untag(answer))) - self._style - set(words(untag(item.question)))
 
     def of(self, answer: str, item: Item) -> list[str]:
-        own = self._said(answer, item)
+        own = self._new_words(answer, item)
         return sorted(own - self._empty or own) or [answer_key(answer)]
 
 
@@ -225,11 +220,6 @@ class FalseNegativeFilter:
 
     Its methods take items by their index. Call `barred` on a whole pool, and then `passes` on the
     pairs that you mean to use.
-
-    Args:
-        items: Labelled multiple-choice items.
-        text: Embeds their answers.
-        checks: How strict to be.
     """
 
     def __init__(self, items: Sequence[Item], text: TextEncoder, checks: Checks) -> None:
@@ -461,13 +451,7 @@ def check_originals(
 ) -> tuple[list[Item], dict[str, str]]:
     """Find the items whose own options are surely faulty, and record the doubts about the rest.
 
-    Args:
-        items: Items with their authors' options.
-        checks: Gives the entailment model, if any.
-        text: Embeds the options.
-
-    Returns:
-        All the items, with `choice_confidence` where an option was judged; and the faults, by id.
+    Returns all the items, with `choice_confidence` where an option was judged, and faults by id.
     """
     checked: list[Item] = []
     faults: dict[str, str] = {}

@@ -85,11 +85,11 @@ _PROBES, _TRAINING_SHARE, _STEP, _TAU = 16, 0.2, 0.05, 0.75
 
 def _predictability(adversaries: Adversaries, kept: Ints, rng: np.random.Generator) -> Floats:
     features = adversaries.features["question_answer", "embeddings"]
-    options, rows = adversaries.subset(kept)
+    options, rows = adversaries.options.subset(kept)
     size = min(_TRAINING_SHARE * len(kept), SMALL / options.sizes.mean())
     samples = [rng.permutation(len(kept)) < size for _ in range(_PROBES)]
     with threadpool_limits(1):
-        subsets = (adversaries.subset(kept[training]) for training in samples)
+        subsets = (adversaries.options.subset(kept[training]) for training in samples)
         probes = [train_probe(own, features[own_rows]) for own, own_rows in subsets]
         scores = features.take(rows).map(lambda x: np.column_stack([x @ w for w in probes]))
     tested = ~np.array(samples)

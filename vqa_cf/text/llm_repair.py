@@ -55,9 +55,8 @@ def best_candidates(
     for pool in pools_of(items, _POOL, rng):
         own = scores.within(pool)
         pairs = own.everyone, own.everyone
-        w = matching_weights(
-            own.relevance(*pairs), own.similarity(*pairs), settings.alpha, settings.lam
-        )
+        relevance, similarity = own.relevance(*pairs), own.similarity(*pairs)
+        w = matching_weights(relevance, similarity, settings.alpha, settings.lam)
         for index, row, barred in zip(pool.tolist(), w, false_negatives.barred(pool), strict=True):
             donors = pool[~barred][np.argsort(-row[~barred], kind="stable")]
             firsts = np.sort(np.unique(false_negatives.keys[donors], return_index=True)[1])[:TOP]
@@ -86,16 +85,10 @@ def adversarial_filter(
     text: TextEncoder,
     rng: np.random.Generator,
 ) -> set[str] | None:
-    """Find the rewritten items that must go for blind models to score chance on the rest.
+    """The ids of the rewritten items that must go for blind models to score chance on the rest.
 
-    Args:
-        rewritten: The items with the LLM's distractors.
-        earlier: The set without them, by id. A rejected item falls back to its version here.
-        text: Embeds the questions and options.
-        rng: For the folds.
-
-    Returns:
-        Their ids, or None if there are too few items to train on.
+    A rejected item falls back to its version in `earlier`, the set without the LLM's distractors.
+    The result is None if there are too few items to train on.
     """
     items = [*rewritten, *earlier.values()]
     adversaries, standing = Adversaries(items, text), np.ones(len(rewritten), dtype=bool)
@@ -120,22 +113,13 @@ OUTCOMES = ("refined", "rescued", "unchanged", "dropped")
 
 @dataclass(frozen=True)
 class Refinement:
-    """The items that an LLM rewrote, and how every attempt went.
+    """The items that an LLM rewrote, and how every attempt went."""
 
-    Attributes:
-        items: The items whose draft passed, by id.
-        table: A row for each item that was sent: id, outcome, tries, reworded, faults and
-            last_draft.
-        faults: How many tries had each fault, the commonest first.
-        usage: The requests and tokens that were used.
-        filtered: False if there were too few items for the adversarial filter.
-    """
-
-    items: dict[str, Item] = field(repr=False)
-    table: pd.DataFrame = field(repr=False)
-    faults: dict[str, int]
+    items: dict[str, Item] = field(repr=False)  # those whose draft passed, by id
+    table: pd.DataFrame = field(repr=False)  # a row for each item that was sent
+    faults: dict[str, int]  # how many tries had each fault, the commonest first
     usage: Usage
-    filtered: bool
+    filtered: bool  # False if there were too few items for the adversarial filter
 
     @property
     def outcomes(self) -> dict[str, int]:
@@ -204,28 +188,20 @@ _GIVEN_AWAY = Objection(
 
 
 class Refiner(RefinementLoop):
-    """Has an LLM write new distractors for a data set. Call `ask` once, and then `finish`.
+    """Has an LLM write new distractors for the items that can take them.
 
-    Args:
-        dataset: The items; those that cannot take new distractors are left out.
-        prompts: The template and the examples.
-        writer: The LLM's name, for `choice_sources`.
-        text: Embeds the questions and options.
-        checks: The entailment model and threshold of the false-negative filter.
-        matching: The weights that rank the candidates.
-        image_text: Ranks the candidates by the picture too, if given.
-        seed: For the order of the items, the candidates and the folds.
+    Call `ask` once, and then `finish`.
     """
 
     def __init__(
         self,
         dataset: Dataset,
         prompts: Prompts,
-        writer: str,
+        writer: str,  # the LLM's name, for `choice_sources`
         text: TextEncoder,
         checks: Checks,
-        matching: MatchingConfig,
-        image_text: ImageTextEncoder | None,
+        matching: MatchingConfig,  # its weights rank the candidates
+        image_text: ImageTextEncoder | None,  # ranks them by the picture too
         seed: int,
     ) -> None:
         items = [item for item in dataset if not why_not_refinable(item)]
@@ -261,13 +237,7 @@ class Refiner(RefinementLoop):
         return gone is not None
 
     def finish(self, client: ChatClient, tries: int, kept: Mapping[str, Item]) -> Refinement:
-        """Filter the first drafts, and run the remaining rounds.
-
-        Args:
-            client: The LLM.
-            tries: The most requests for one item.
-            kept: The items that the repair strategy kept, by id.
-        """
+        """Filter the first drafts and run the other rounds, given what the strategy kept, by id."""
         filtered = self._filter(kept)
         for _ in range(tries - 1):
             if self.ask(client, tries):

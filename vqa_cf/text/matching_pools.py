@@ -28,13 +28,13 @@ from tqdm.auto import tqdm
 
 from ..core import defaults
 from ..core.files import InputError
-from ..core.groups import photo_groups
+from ..core.groups import gathered, photo_groups
 from ..core.items import Dataset, Item
 from ..core.options import Floats, Ints
 from ..core.wording import untag
 from ..encoders.text import TextEncoder, embed
 from ..encoders.vision import ImageTextEncoder, View
-from .editing import borrow_answer, unwritable, with_options
+from .editing import unwritable, with_answers_of
 from .false_negatives import Checks, FalseNegativeFilter
 from .matching import LazyMatrix, adversarial_matching
 
@@ -65,10 +65,8 @@ class PoolScores:
         self._counts = np.array([len(views) for views in regions], dtype=int)
         if described is not None and self._counts.any():
             self._views, self._described = np.concatenate(regions), described
-            logits = (
-                self._views[rows] @ described.T for rows in row_blocks(np.arange(len(self._views)))
-            )
-            self._totals = np.concatenate([logsumexp(own, axis=1) for own in logits])
+            blocks = (self._views[rows] for rows in row_blocks(np.arange(len(self._views))))
+            self._totals = np.concatenate([logsumexp(own @ described.T, axis=1) for own in blocks])
 
     def _logits(self, rows: Ints, columns: Ints) -> Floats:
         logits = _TEXT_SCALE / 2 * (self.questions[rows] @ self.targets[columns].T)
@@ -99,12 +97,8 @@ class PoolScores:
         return self.answers[rows] @ self.answers[columns].T
 
 
-def views_of(
-    item: Item,
-    dataset: Dataset,
-    regions: int,  # the most objects to crop
-) -> list[View]:
-    """An item's pictures, and the largest objects of the first."""
+def views_of(item: Item, dataset: Dataset, regions: int) -> list[View]:
+    """An item's pictures, and crops of up to `regions` of the largest objects of the first."""
     pictures = dataset.pictures_of(item)
     views = [View(path) for path in pictures]
     if pictures and len(pictures) == len(item.image_names):  # else the first may be the missing one
@@ -138,9 +132,8 @@ class MatchingFeatures:
             return PoolScores(*texts)
         seen = model.encode_views([view for own in views for view in own])
         described = model.logit_scale() * model.encode_texts([self._plain[i] for i in pool])
-        return PoolScores(
-            *texts, np.split(seen, np.cumsum([len(own) for own in views])[:-1]), described
-        )
+        ends = np.cumsum([len(own) for own in views])[:-1]
+        return PoolScores(*texts, np.split(seen, ends), described)
 
 # %% ../../nbs/reference/text/matching_pools.ipynb #581d47eb
 MAX_POOL = 10_000
@@ -149,10 +142,7 @@ _log = logging.getLogger("vqa_cf")
 
 def pools_of(items: Sequence[Item], size: int, rng: np.random.Generator) -> Iterator[Ints]:
     """Items that may exchange answers: of one split, with those of a picture together."""
-    splits = defaultdict(list)
-    for index, item in enumerate(items):
-        splits[item.split].append(index)
-    for members in splits.values():
+    for members in gathered(range(len(items)), lambda index: items[index].split):
         photos = photo_groups([items[index] for index in members])
         order = rng.permutation(photos.max() + 1)[photos]
         sizes = np.bincount(order)
@@ -356,19 +346,12 @@ class PoolMatcher:
 # %% ../../nbs/reference/text/matching_pools.ipynb #cdad74e1
 @dataclass(frozen=True)
 class MatchingConfig:
-    """The settings of adversarial matching.
+    """The settings of adversarial matching."""
 
-    Attributes:
-        alpha: The weight of relevance, α.
-        lam: The weight of dissimilarity, λ.
-        regions: The most objects to crop from a picture.
-        pool_size: The items that exchange answers, or None to suit the data set.
-    """
-
-    alpha: float = defaults.ALPHA
-    lam: float = defaults.LAM
-    regions: int = defaults.REGIONS
-    pool_size: int | None = None
+    alpha: float = defaults.ALPHA  # the weight of relevance
+    lam: float = defaults.LAM  # the weight of dissimilarity
+    regions: int = defaults.REGIONS  # the most objects to crop from a picture
+    pool_size: int | None = None  # the items that exchange answers; None to suit the data set
 
     def __post_init__(self) -> None:
         named = {"alpha": self.alpha, "dissimilarity_weight": self.lam, "regions": self.regions}
@@ -393,14 +376,8 @@ def _rewrite(
         answer = turn[len(order)] % (len(order) + 1)
         confidence = fn_filter.confidence(np.array([(index, donor) for donor in order]))
         sources = [items[j] for j in np.insert(order, answer, index)]
-        yield with_options(
-            item,
-            [(s.right_choice or "") if s is item else borrow_answer(s, item, rng) for s in sources],
-            answer,
-            [source.id for source in sources],
-            np.insert(confidence, answer, 0).tolist(),
-            group,
-        ).replace(source_id=item.id)
+        confidence = np.insert(confidence, answer, 0)
+        yield with_answers_of(item, sources, confidence, group, rng).replace(source_id=item.id)
 
 
 def match(
@@ -411,18 +388,10 @@ def match(
     seed: int = 0,
     checks: Checks | None = None,
 ) -> tuple[Dataset, dict[str, str]]:
-    """Give every labelled multiple-choice item new distractors.
+    """Give items new distractors; return those kept, and why each other one was dropped, by id.
 
-    Args:
-        dataset: The items, and their pictures.
-        text: Embeds the questions and answers.
-        image_text: Gives the visual term; None leaves it out.
-        settings: The weights, regions and pools.
-        seed: For the pools and the order of the options.
-        checks: The false-negative filter's settings. By default it is off, as in the paper.
-
-    Returns:
-        The kept items; and why each of the others was dropped, by id.
+    Without `image_text` there is no visual term. Without `checks` the false-negative filter is off,
+    as in the paper.
     """
     rng = np.random.default_rng(seed)
     items = [item for item in dataset if not unwritable(item)]
@@ -435,17 +404,11 @@ def match(
     pools = list(pools_of(items, size, rng))
     for number, pool in enumerate(tqdm(pools, desc="Matching", delay=2, mininterval=1)):
         needed = np.array([len(items[i].distractors) for i in pool])
-        donors = PoolMatcher(
-            scores.within(pool), fn_filter, pool, settings.alpha, settings.lam
-        ).donors(needed)
-        filled = {
-            int(i): pool[own]
-            for i, own, count in zip(pool, donors, needed, strict=True)
-            if len(own) == count
-        }
-        new.update(
-            {item.id: item for item in _rewrite(items, filled, fn_filter, f"pool-{number}", rng)}
-        )
+        matcher = PoolMatcher(scores.within(pool), fn_filter, pool, settings.alpha, settings.lam)
+        donors = matcher.donors(needed)
+        filled = {int(pool[n]): pool[own] for n, own in enumerate(donors) if len(own) == needed[n]}
+        for item in _rewrite(items, filled, fn_filter, f"pool-{number}", rng):
+            new[item.id] = item
 
     starved = "too few answers in its split and pool are safe distractors for it"
     dropped = {item.id: unwritable(item) or starved for item in dataset if item.id not in new}

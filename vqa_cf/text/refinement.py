@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ..core import defaults
-from ..encoders.llm import LLM, ChatClient, Request
+from ..encoders.llm import LLM, ChatClient, Request, open_llm
 from ..encoders.text import Entailment, TextEncoder
 from vqa_cf.text.drafts import (
     Attempt,
@@ -21,7 +21,6 @@ from vqa_cf.text.drafts import (
     Prompts,
     checking_models,
     list_of_strings,
-    open_llm,
     plain_item,
     prompts_of,
     read_draft,

@@ -29,14 +29,7 @@ from ..encoders.vision import ImageTextEncoder, View
 from ..runtime.cache import Vectors
 from ..shortcuts.answers import answer_form
 from ..shortcuts.evidence import answer_value, deal, main_answer, twin_sets
-from vqa_cf.text.editing import (
-    borrow_answer,
-    in_order,
-    is_closed,
-    unreviewed,
-    with_options,
-    without_fields,
-)
+from .editing import in_order, is_closed, unreviewed, with_answers_of, without_fields
 from .false_negatives import Checks, FalseNegativeFilter, check_originals
 
 # %% ../../nbs/reference/text/twin_sets.ipynb #20da967a
@@ -154,11 +147,6 @@ class OptionSetBuilder:
     """Finds sets of items that can share their options, and rewrites them.
 
     Call `find`, and then `rewrite` on each set that it returns.
-
-    Args:
-        items: Labelled multiple-choice items.
-        text: Embeds their questions and answers.
-        checks: The false-negative filter's settings.
     """
 
     def __init__(self, items: Sequence[Item], text: TextEncoder, checks: Checks) -> None:
@@ -234,18 +222,8 @@ class OptionSetBuilder:
         confidence = np.zeros(apart.shape)
         confidence[apart] = self.fn_filter.confidence(order[np.argwhere(apart)])
         return [
-            with_options(
-                item,
-                [
-                    (item.right_choice or "") if donor is item else borrow_answer(donor, item, rng)
-                    for donor in donors
-                ],
-                answer,
-                [donor.id for donor in donors],
-                row.tolist(),
-                f"set-{donors[0].id}",
-            )
-            for answer, (item, row) in enumerate(zip(donors, confidence, strict=True))
+            with_answers_of(item, donors, row, f"set-{donors[0].id}", rng)
+            for item, row in zip(donors, confidence, strict=True)
         ]
 
 # %% ../../nbs/reference/text/twin_sets.ipynb #8d0ab4b7
@@ -286,11 +264,7 @@ _REWRITINGS = [
 
 @lru_cache(maxsize=2**16)
 def question_key(question: str) -> str:
-    """A form of a question that its safe rewordings share.
-
-    Args:
-        question: The question as it was written.
-    """
+    """A form of a question that its safe rewordings share."""
     text = question.strip().rstrip("?.？。 ").replace("’", "'")
     first, *rest = _TOKEN.findall(text) or [""]
     # Later in a sentence, case tells apart the points A and a, or Turkey and turkey.
@@ -344,10 +318,8 @@ class VisualDifficulty:
         """Items × items: -1 for each prompt that confuses a pair, and infinite for a barred one."""
         fits = [self._fit(items, asked) for asked in _PROMPTS]
         preferred = np.array([fit > fit.diagonal()[:, None] for fit in fits])
-        confused, fit = (
-            (preferred | preferred.transpose(0, 2, 1)).sum(axis=0),
-            np.mean(fits, axis=0),
-        )
+        confused = (preferred | preferred.transpose(0, 2, 1)).sum(axis=0)
+        fit = np.mean(fits, axis=0)
         return np.where(fit > np.median(fit.diagonal()), np.inf, -confused)
 
     def _missed(self, members: Sequence[Item], asked: bool) -> NDArray[np.bool_]:
@@ -495,17 +467,11 @@ def _with_room(item: Item, k: int) -> Item:
 # %% ../../nbs/reference/text/twin_sets.ipynb #be55b3f6
 @dataclass(frozen=True)
 class TwinConfig:
-    """What the search for twin sets may change.
+    """What the search for twin sets may change."""
 
-    Attributes:
-        reword: Whether a set may take one wording of its question, and one order of its options.
-        choices: The options of each set, or None for as many as its items have.
-        difficulty: If given, prefer the sets that its image-text model confuses.
-    """
-
-    reword: bool = True
-    choices: int | None = None
-    difficulty: VisualDifficulty | None = None
+    reword: bool = True  # may a set take one wording of its question, and one order of options?
+    choices: int | None = None  # the options of each set; None for as many as its items have
+    difficulty: VisualDifficulty | None = None  # prefer the sets that its model confuses
 
 
 class _TwinSteps:
@@ -551,10 +517,9 @@ class _TwinSteps:
 
         pools = gathered(self._left.values(), alike)
         sound = self._sound(item for pool in pools if len(pool) > 1 for item in pool)
+        dealt = self._config.difficulty.deal if self._config.difficulty else deal
         for pool in gathered(sound.values(), alike):
-            for members in (
-                self._config.difficulty.deal(pool) if self._config.difficulty else deal(pool)
-            ):
+            for members in dealt(pool):
                 order = members[0].choices or []
                 self._take(_named([_like(item, order) if order else item for item in members]))
 
@@ -581,11 +546,7 @@ class _TwinSteps:
 
 
 def make_twins(
-    items: Sequence[Item],
-    text: TextEncoder,
-    checks: Checks,
-    config: TwinConfig,
-    seed: int = 0,
+    items: Sequence[Item], text: TextEncoder, checks: Checks, config: TwinConfig, seed: int = 0
 ) -> list[list[Item]]:
     """Form sets of items with one question and one list of options.
 
