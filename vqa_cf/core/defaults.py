@@ -25,14 +25,12 @@ MAX_PHOTOS = 300  # enough for an interval of about ±5 points
 
 LLM_CONCURRENCY, LLM_TIMEOUT, LLM_MAX_TOKENS, LLM_TRIES = 8, 120.0, 512, 3
 
-# %% ../../nbs/reference/core/defaults.ipynb #1dab331d
 DETECTOR = "facebook/detr-resnet-50"
 TEACHER = "timm/resnet18.a1_in1k"
 INPAINTER = "opencv"
 INPAINTER_PRESET = "small"
 PASSES = (1,)  # blocks in each pass of SPL_f; Wang et al. use 1, 4, 16
 
-# %% ../../nbs/reference/core/defaults.ipynb #85dbdee7
 TOKEN_MODEL = "google-bert/bert-base-uncased"
 SCORER_MODELS = {"small": "google/bert_uncased_L-2_H-128_A-2", "paper": TOKEN_MODEL}
 METHODS = (  # the first is the default

@@ -4,9 +4,9 @@
 
 # %% auto #0
 __all__ = ['MAX_LINE_BYTES', 'MAX_DOCUMENT_BYTES', 'MAX_PIXELS', 'InputError', 'warn', 'located', 'Row', 'require_file',
-           'read_document', 'as_row', 'scan_lines', 'strictly', 'read_rows', 'file_hash', 'cache_folder',
-           'clear_partials', 'partial_folder', 'whole_file', 'require_same_job', 'write_rows', 'needs_extra',
-           'LaterFormat', 'check_version', 'open_picture', 'crop', 'thumbnail_url']
+           'read_document', 'as_row', 'read_lines', 'scan_lines', 'scan_list', 'strictly', 'read_rows', 'file_hash',
+           'cache_folder', 'clear_partials', 'partial_folder', 'whole_file', 'require_same_job', 'write_rows',
+           'needs_extra', 'LaterFormat', 'check_version', 'open_picture', 'crop', 'thumbnail_url']
 
 # %% ../../nbs/reference/core/files.ipynb #imports
 import base64
@@ -23,6 +23,7 @@ import shutil
 import socket
 import time
 import zlib
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
@@ -50,15 +51,10 @@ def warn(message: str) -> None:
 
 
 @contextmanager
-def located(
-    place: str,
-    renamed: Mapping[str, str] | None = None,
-) -> Iterator[None]:
+def located(place: str, renamed: Mapping[str, str] | None = None) -> Iterator[None]:
     """Turn a pydantic validation error into an `InputError` that names the place and the field.
 
-    Args:
-        place: A file and a row, such as "quiz.jsonl, line 3".
-        renamed: For our field names, the names that this file uses.
+    `place` is like "quiz.jsonl, line 3". `renamed` maps our field names to those of the file.
     """
     try:
         yield
@@ -124,24 +120,30 @@ def as_row(place: str, value: Any) -> Row | InputError:
     return InputError(f"{place}: expected a JSON object; got {value!r:.40}")
 
 
-def scan_lines(path: Path) -> Iterator[Row | InputError]:
-    """Each line of a JSON Lines file; a bad one is handed on, so that the caller may skip it."""
+def read_lines(path: Path, longest: int) -> Iterator[tuple[str, bytes]]:
+    """Each line that is not blank, after its place. One of over `longest` bytes is refused."""
     require_file(path)
     with path.open("rb") as file:
-        for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES + 1), b""), 1):
+        for number, line in enumerate(iter(lambda: file.readline(longest + 1), b""), 1):
             place = f"{path}, line {number}"
-            if len(line) > MAX_LINE_BYTES:
-                raise InputError(f"{place}: over the limit of {MAX_LINE_BYTES >> 20} MiB a line")
-            if text := line.removeprefix(b"\xef\xbb\xbf").strip():
-                try:
-                    expected = "one JSON object on each line (a single list goes in a .json file)"
-                    yield as_row(place, _parse(text, place, expected))
-                except InputError as error:
-                    yield error
+            if len(line) > longest:
+                raise InputError(f"{place}: over the limit of {longest >> 20} MiB a line")
+            if (line := line.removeprefix(BOM_UTF8)).strip():
+                yield place, line
 
 
-def _entries(path: Path) -> Iterator[Row | InputError]:
-    document = read_document(path)
+def scan_lines(path: Path) -> Iterator[Row | InputError]:
+    """Each line of a JSON Lines file; a bad one is handed on, so that the caller may skip it."""
+    expected = "one JSON object on each line (a single list goes in a .json file)"
+    for place, line in read_lines(path, MAX_LINE_BYTES):
+        try:
+            yield as_row(place, _parse(line.strip(), place, expected))
+        except InputError as error:
+            yield error
+
+
+def scan_list(document: Any, path: Path) -> Iterator[Row | InputError]:
+    """Each entry of a JSON list that was read from `path`; a bad one is handed on."""
     if not isinstance(document, list):
         raise InputError(f"{path}: expected a JSON list with one object for each row")
     return (as_row(f"{path}, entry {number}", value) for number, value in enumerate(document, 1))
@@ -156,12 +158,9 @@ def strictly(rows: Iterable[Row | InputError]) -> Iterator[Row]:
 
 
 def read_rows(path: Path) -> Iterator[Row]:
-    """Yield each JSON object in a file, with its place. A bad one raises an `InputError`.
-
-    Args:
-        path: A `.json` file with a list of objects, or JSON Lines under any other name.
-    """
-    yield from strictly(_entries(path) if path.suffix.lower() == ".json" else scan_lines(path))
+    """Each object in a `.json` list or in JSON Lines; a bad one raises an `InputError`."""
+    is_list = path.suffix.lower() == ".json"
+    yield from strictly(scan_list(read_document(path), path) if is_list else scan_lines(path))
 
 
 def file_hash(path: Path) -> str:
@@ -223,11 +222,7 @@ def partial_folder(folder: Path) -> Iterator[Path]:
 
 @contextmanager
 def whole_file(path: Path) -> Iterator[Path]:
-    """Give a temporary path to write to, and move it into place if the block finishes.
-
-    Args:
-        path: The final name. It keeps its old contents if the block fails.
-    """
+    """Give a temporary path to write to, which replaces `path` only if the block finishes."""
     with _partial(path.parent, path) as partial:
         yield partial
         os.replace(partial, path)
@@ -250,11 +245,8 @@ def write_rows(rows: Iterable[Mapping[str, Any]], path: Path) -> None:
 
 # %% ../../nbs/reference/core/files.ipynb #bd974475
 @contextmanager
-def needs_extra(
-    extra: str,  # its name in settings.ini
-    task: str,  # such as "regions.h5: reading HDF5"
-) -> Iterator[None]:
-    """Turn a failed import into an `InputError` with the command that installs the extra."""
+def needs_extra(extra: str, task: str) -> Iterator[None]:
+    """Turn a failed import into an `InputError` that says how to install the task's extra."""
     try:
         yield
     except ImportError as error:
@@ -268,12 +260,8 @@ class LaterFormat(InputError):
     """A later release wrote the file. It is not damaged, so it is never skipped or replaced."""
 
 
-def check_version(
-    place: object,  # a file, or a row in one
-    found: Any,  # the version that it gives
-    newest: int = 1,  # that this release reads
-) -> None:
-    """Refuse a format that this release does not know."""
+def check_version(place: object, found: Any, newest: int = 1) -> None:
+    """Refuse the format version found in a file or row, unless it is from 1 to `newest`."""
     if not isinstance(found, int) or found < 1:
         raise InputError(f"{place}: expected a format version, 1 or more; got {found!r:.40}")
     if found > newest:
@@ -287,11 +275,7 @@ MAX_PIXELS = 80_000_000
 
 
 def open_picture(path: Path) -> Image.Image:
-    """Decode a picture as RGB, turned upright, with transparent parts on white.
-
-    Args:
-        path: The file. One that is broken or too large raises an `InputError`.
-    """
+    """Decode a picture as upright RGB on white; an `InputError` if it is broken or too large."""
     try:
         with Image.open(path) as file:
             if file.width * file.height > MAX_PIXELS:
@@ -305,11 +289,8 @@ def open_picture(path: Path) -> Image.Image:
     return Image.alpha_composite(white, picture.convert("RGBA")).convert("RGB")
 
 
-def crop(
-    picture: Image.Image,
-    box: Sequence[float],  # x1, y1, x2, y2
-) -> Image.Image:
-    """The part of a picture inside a box; at least one pixel, and never beyond the edge."""
+def crop(picture: Image.Image, box: Sequence[float]) -> Image.Image:
+    """The part inside a box (x1, y1, x2, y2); at least one pixel, and never beyond the edge."""
     left = min(max(math.floor(box[0]), 0), picture.width - 1)
     top = min(max(math.floor(box[1]), 0), picture.height - 1)
     right = min(max(math.ceil(box[2]), left + 1), picture.width)
@@ -317,11 +298,8 @@ def crop(
     return picture.crop((left, top, right, bottom))
 
 
-def thumbnail_url(
-    picture: Image.Image,
-    side: int,  # the most pixels in either direction
-) -> str:
-    """A small JPEG copy, as a URL that needs no file."""
+def thumbnail_url(picture: Image.Image, side: int) -> str:
+    """A JPEG copy of at most `side` pixels either way, as a URL that needs no file."""
     small = picture.copy()
     small.thumbnail((side, side))
     small.save(jpeg := io.BytesIO(), "JPEG", quality=82)

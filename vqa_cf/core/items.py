@@ -212,11 +212,11 @@ class Dataset:
     def __init__(
         self,
         items: Iterable[Item],
-        images: str | Path | None = None,  # the folder that the items' `image` names are under
+        images: str | Path | None = None,
         *,
-        sources: Iterable[Path] = (),  # the files that were read, the questions first
-        format: str = "native",  # the name of the reader
-        skipped: Iterable[str] = (),  # for each row that was left out: its place and its fault
+        sources: Iterable[Path] = (),
+        format: str = "native",
+        skipped: Iterable[str] = (),
     ) -> None:
         self.items = tuple(items)
         self.images = None if images is None else Path(images)

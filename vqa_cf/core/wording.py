@@ -16,6 +16,7 @@ from string import ascii_lowercase
 
 import regex
 
+from .defaults import ENTAILMENT_MODEL, FINETUNE_MODEL, IMAGE_MODEL, TEXT_MODEL
 from .items import Item
 
 # %% ../../nbs/reference/core/wording.ipynb #d3ed3ac5
@@ -33,30 +34,17 @@ _WORD = regex.compile(
 _ASCII_WORD = re.compile(rf"{_NUMBER}|\w+")  # the same for ASCII, and faster
 
 
-def words(
-    text: str,
-    legacy: bool = False,
-) -> list[str]:
-    """The words of a text, without case or punctuation.
+def words(text: str, legacy: bool = False) -> list[str]:
+    """The words of a text in any script, without case or punctuation.
 
-    Args:
-        text: In any script.
-        legacy: Split as the first release did: only at spaces, signs and marks.
+    With `legacy` it is split as the first release did: only at spaces, signs and marks.
     """
     text = unicodedata.normalize("NFKC", text).casefold()
     return (_ASCII_WORD if legacy or text.isascii() else _WORD).findall(text)
 
 
-def ngrams(
-    tokens: Sequence[str],
-    longest: int = 3,
-) -> list[str]:
-    """Every run of consecutive tokens, joined by spaces, shortest first.
-
-    Args:
-        tokens: The words of one text.
-        longest: The largest number of tokens in a run.
-    """
+def ngrams(tokens: Sequence[str], longest: int = 3) -> list[str]:
+    """Every run of up to `longest` consecutive tokens, joined by spaces, shortest first."""
     return list(tokens) + [
         " ".join(tokens[start : start + n])
         for n in range(2, min(longest, len(tokens)) + 1)
@@ -115,11 +103,7 @@ def _key(parts: Sequence[str]) -> str:
 
 
 def answer_key(text: str) -> str:
-    """A key that is equal for trivial rewritings of an answer, in any item.
-
-    Args:
-        text: An option or an answer.
-    """
+    """A key that is equal for trivial rewritings of an answer, in any item."""
     return _key(terms(_ARTICLE.sub("", untag(text)))).casefold() or text.strip()
 
 
@@ -129,8 +113,6 @@ _SHORT_WORDS = re.compile(
 _SYMBOL = regex.compile(
     r"[A-Za-z\p{Greek}]{1,2}|(?i:(?:([a-z])\1)+)|.*\p{Ll}\p{Lu}.*|\p{Lu}{2,}\p{Ll}.*"
 )
-
-
 _INITIAL = regex.compile(r"\b(\p{L})-(?=\p{L}{3})")  # that of "T-shirt" is no symbol
 _LETTERS = regex.compile(r"\p{L}+")
 
@@ -142,19 +124,15 @@ def _cased(letters: "regex.Match[str]") -> str:
 
 
 def option_key(text: str) -> str:
-    """A stricter key for the options of one item: tag numbers and the case of symbols count.
-
-    Args:
-        text: An option.
-    """
+    """A stricter key for the options of one item: tag numbers and the case of symbols count."""
     joined = _INITIAL.sub(lambda initial: initial[1].lower(), _ARTICLE.sub("", text))
     return _key(terms(_LETTERS.sub(_cased, joined))) or text.strip()
 
-# %% ../../nbs/reference/core/wording.ipynb #39833674
+# %% ../../nbs/reference/core/wording.ipynb #bbc60aca
 _SMALL = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
 NUMBER_WORDS = {word: str(number) for number, word in enumerate(_SMALL)}
 
-# %% ../../nbs/reference/core/wording.ipynb #bbc60aca
+
 def legacy_key(text: str) -> str:
     """The first release's `answer_key`."""
     tokens = words(untag(text), legacy=True)
@@ -236,9 +214,8 @@ _JOINING = re.compile(
     re.IGNORECASE,
 )
 _JOINED_LETTERS = re.compile(r"[\s(\[]*[A-Za-z](?:[\s,;、&()\[\]]+[A-Za-z])*[\s.。!)\]]*")
-_JUDGING = re.compile(
-    rf"(?i:\bonly\b|{_JUDGED})|只有|[仅僅]|正[确確]|のみ"
-)  # "Only B", not "A son"
+# "Only B", not "A son"
+_JUDGING = re.compile(rf"(?i:\bonly\b|{_JUDGED})|只有|[仅僅]|正[确確]|のみ")
 _NAMED = r"(?:[A-H]|\([A-Ha-h1-9]\))(?![\w-])"
 _BY_NAME = re.compile(
     rf"\b(?i:option|choice|answer)s? {_NAMED}|\b(?i:option|choice)s? [1-9]\b|[选選][项項] ?[A-H]"
@@ -287,11 +264,7 @@ def _are_labels(options: Sequence[str]) -> bool:
 
 
 def is_fixed(item: Item) -> bool:
-    """Whether an item's options must stay as they are: never moved, lent, replaced or rotated.
-
-    Args:
-        item: It is fixed if an option speaks of the others, or if the options are labels.
-    """
+    """Whether an item's options must stay as they are: never moved, lent, replaced or rotated."""
     options = item.choices or []
     return any(map(speaks_of_options, options)) or _are_labels(options)
 
@@ -386,25 +359,16 @@ def _is_foreign(item: Item) -> bool:
 
 # %% ../../nbs/reference/core/wording.ipynb #c58b1f4b
 _MULTILINGUAL = {
-    "sentence-transformers/all-MiniLM-L6-v2": (
-        "`text_model='sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2'`"
-    ),
-    "cross-encoder/nli-deberta-v3-xsmall": (
-        "`entailment_model='MoritzLaurer/mDeBERTa-v3-base-mnli-xnli'`"
-    ),
-    "google/siglip-base-patch16-224": (
-        "`image_model='google/siglip-base-patch16-256-multilingual'`"
-    ),
-    "FacebookAI/roberta-base": "`finetune='FacebookAI/xlm-roberta-base'`",
+    TEXT_MODEL: "`text_model='sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2'`",
+    ENTAILMENT_MODEL: "`entailment_model='MoritzLaurer/mDeBERTa-v3-base-mnli-xnli'`",
+    IMAGE_MODEL: "`image_model='google/siglip-base-patch16-256-multilingual'`",
+    FINETUNE_MODEL: "`finetune='FacebookAI/xlm-roberta-base'`",
 }
 _SAMPLE, _TOLERATED = 2000, 0.05  # items that are read; the share that may be in other languages
 
 
-def language_warning(
-    items: Sequence[Item],
-    models: Iterable[str | None],  # the names of those in use
-) -> str | None:
-    """What to tell the user, if some of the models cannot read these items."""
+def language_warning(items: Sequence[Item], models: Iterable[str | None]) -> str | None:
+    """What to tell the user, if some of the named models cannot read these items."""
     english = [name for name in dict.fromkeys(models) if name in _MULTILINGUAL]
     if not english or not items:
         return None

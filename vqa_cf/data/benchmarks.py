@@ -21,7 +21,7 @@ from ..core.files import InputError, Row, as_row, located, read_document, strict
 from ..core.items import Item, Region, file_under
 from ..core.wording import TAG
 from .file_formats import ReadOptions, RowSource, cell_text, is_blank, open_json
-from .tables import RIVAL_ROLES, TableReader, decode_picture, listed, parse_columns
+from .tables import RIVAL_ROLES, TableReader, listed, parse_columns
 
 # %% ../../nbs/reference/data/benchmarks.ipynb #d02d4bc5
 _THEIR_NAMES = {"id": "question_id", "answer": "correct_choice_idx", "answers": "direct_answers"}
@@ -37,12 +37,7 @@ def _coco_split(split: str) -> str:
 
 
 def aokvqa_item(row: Row, images: Path | None) -> Item:
-    """The item in one entry of an A-OKVQA file.
-
-    Args:
-        row: The entry.
-        images: The COCO folder, or the folder of one of its splits.
-    """
+    """The item in an A-OKVQA entry. `images` is the COCO folder, or that of one of its splits."""
     fields = dict(row.fields)
     ours = {name: fields.pop(theirs) for name, theirs in _THEIR_NAMES.items() if theirs in fields}
     if ours.get("answers") == []:
@@ -57,12 +52,8 @@ def aokvqa_item(row: Row, images: Path | None) -> Item:
         return Item.model_validate({**fields, **ours, "image": name})
 
 
-def coco_file(
-    kind: str,  # "instances" or "captions"
-    split: str,
-    folders: list[Path],
-) -> Path | None:
-    """COCO's annotations for a split, if they are in one of `folders` or its `annotations`."""
+def coco_file(kind: str, split: str, folders: list[Path]) -> Path | None:
+    """COCO's "instances" or "captions" for a split, in one of `folders` or its `annotations`."""
     name = f"{kind}_{_coco_split(split)}.json"
     places = (folder / inside / name for folder in folders for inside in ("", "annotations"))
     return next((place for place in places if place.is_file()), None)
@@ -78,8 +69,7 @@ def aokvqa_row(record: dict[str, Any]) -> dict[str, Any]:
     difficult = row.get("difficult_direct_answer", not row.setdefault("direct_answers", []))
     row["difficult_direct_answer"] = difficult in (True, "true", "True")
     name, split = row.setdefault("image", None), row.get("split")
-    coco = isinstance(name, str) and re.fullmatch(r"(\w+/)?([0-9]{12})\.jpg", name)
-    if coco:
+    if isinstance(name, str) and (coco := re.fullmatch(r"(\w+/)?([0-9]{12})\.jpg", name)):
         row["image_id"] = int(coco[2])
         if split and coco[1] in (None, f"{_coco_split(split)}/"):
             del row["image"]
@@ -139,22 +129,15 @@ class _VcrRow(BaseModel):
     metadata_fn: str | None = None
 
 
-def vcr_item(
-    row: Row,
-    images: Path | None,
-    rationale: bool = False,
-) -> Item:
-    """The item in one row of a VCR file.
+def vcr_item(row: Row, images: Path | None, rationale: bool = False) -> Item:
+    """The item in one row of a VCR file: its Q2A task, or with `rationale` its QA2R task.
 
-    Args:
-        row: The row.
-        images: The folder with the stills and their files of boxes.
-        rationale: Pose the QA2R task instead of Q2A.
+    `images` is the folder with the stills and their files of boxes.
     """
     with located(row.place):
         vcr = _VcrRow.model_validate(row.fields)
     vcr.objects = [label.strip() for label in vcr.objects]
-    frame_file = file_under(images, vcr.metadata_fn) if vcr.metadata_fn else None
+    regions = _regions(vcr.objects, file_under(images, vcr.metadata_fn or ""))
 
     def item_for(task: str, question: str) -> Item:
         theirs = {"id": "annot_id", "image": "img_fn", "answer": f"{task}_label"}
@@ -169,10 +152,8 @@ def vcr_item(
         with located(row.place, {**theirs, "choices": choices}):
             return Item.model_validate({**fields, **ours, "question": question, "objects": regions})
 
-    regions = _regions(vcr.objects, frame_file)
-    item = item_for(
-        "answer", _sentence(vcr.question, vcr.objects, f"{row.place}, field 'question'")
-    )
+    question = _sentence(vcr.question, vcr.objects, f"{row.place}, field 'question'")
+    item = item_for("answer", question)
     if not rationale:
         return item
     if item.right_choice is None:
@@ -237,10 +218,8 @@ def _preset(source: RowSource, settings: ReadOptions, columns: str) -> TableRead
     for rivals in RIVAL_ROLES:
         if settings.columns.keys() & rivals:
             ours = {role: names for role, names in ours.items() if role not in rivals}
-    base = settings.label_base or 0
-    return TableReader(
-        source, replace(settings, columns=ours | {**settings.columns}, label_base=base)
-    )
+    ours.update(settings.columns)
+    return TableReader(source, replace(settings, columns=ours, label_base=settings.label_base or 0))
 
 
 def _add_question(source: RowSource, question: str) -> None:
@@ -340,7 +319,7 @@ def _resolve_pictures(source: RowSource, image: str, index: str) -> None:
     def decode(row: Row) -> None:
         cells = [cell_text(cell, row.place, image) for cell in listed(row.fields.get(image))]
         if any(len(cell) > _LONGEST_INDEX for cell in cells):
-            names = [decode_picture(cell, source.pictures, row.place, image) for cell in cells]
+            names = [source.pictures.decode(cell, row.place, image) for cell in cells]
             row.fields[image] = owners[_index(row.fields.get(index))] = names
 
     def follow(row: Row) -> None:

@@ -4,19 +4,18 @@
 
 # %% auto #0
 __all__ = ['READERS', 'native_item', 'check_row_version', 'read_captions', 'read_objects', 'attach', 'FormatReader', 'recognise',
-           'read_items', 'register_reader', 'open_file', 'load']
+           'read_items', 'register_reader', 'load']
 
 # %% ../../nbs/reference/data/readers.ipynb #imports
 import gc
 import math
-import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict, FiniteFloat, NonNegativeFloat
 
@@ -32,39 +31,8 @@ from vqa_cf.core.files import (
 )
 from ..core.items import Dataset, Item, Region
 from ..core.wording import unlettered
-from vqa_cf.data.benchmarks import (
-    aokvqa_item,
-    coco_file,
-    entailment_reader,
-    nextqa_reader,
-    sugarcrepe_reader,
-    vcr_item,
-    visual7w_reader,
-    vlep_reader,
-    vlmevalkit_reader,
-    vqa_reader,
-)
-from vqa_cf.data.file_formats import (
-    ReadOptions,
-    RowSource,
-    column_key,
-    is_blank,
-    open_frame,
-    open_hugging_face,
-    open_json,
-    open_parquet,
-    open_saved,
-    open_separated,
-    open_workbook,
-)
-from vqa_cf.data.tables import (
-    LABEL_KEYS,
-    LABEL_ROLES,
-    QUESTION_KEYS,
-    TableReader,
-    find_columns,
-    parse_columns,
-)
+from . import benchmarks, tables
+from .file_formats import KINDS, ReadOptions, RowSource, column_key, is_blank, open_data
 
 # %% ../../nbs/reference/data/readers.ipynb #5c021273
 _FIELDS = frozenset(Item.model_fields)
@@ -174,9 +142,8 @@ def read_captions(path: Path) -> dict[str, str]:
     files = {image.id: image.file_name for image in coco.images}
     found: dict[str, str] = {}
     for index, entry in enumerate(coco.annotations):
-        found.setdefault(
-            _named(files, entry.image_id, path, index, "image_id"), entry.caption.strip()
-        )
+        name = _named(files, entry.image_id, path, index, "image_id")
+        found.setdefault(name, entry.caption.strip())
     return found
 
 # %% ../../nbs/reference/data/readers.ipynb #d18efd5e
@@ -200,15 +167,8 @@ def read_objects(path: Path) -> dict[str, list[Region]]:
     return found
 
 # %% ../../nbs/reference/data/readers.ipynb #58095637
-_Value = TypeVar("_Value")
-
-
-def attach(
-    items: Iterable[Item],
-    field: str,  # "objects" or "caption"
-    by_picture: Mapping[str, _Value],
-) -> Iterator[Item]:
-    """Fill in a field from what is known about each item's first picture."""
+def attach(items: Iterable[Item], field: str, by_picture: Mapping[str, object]) -> Iterator[Item]:
+    """Fill in "objects" or "caption" from what is known about each item's first picture."""
     for item in items:
         value = None
         if item.image_names and getattr(item, field) is None:
@@ -224,14 +184,14 @@ def _has(*names: str) -> Callable[[RowSource], bool]:
 
 def _roles(source: RowSource) -> dict[str, str]:
     try:
-        roles = find_columns(source.columns, {}, source.name)
+        roles = tables.find_columns(source.columns, {}, source.name)
     except InputError:  # a later row may fill the gap; if not, the table reader will say so
         return {"choices": "unclear"}
     return {role: column_key(names[0]) for role, names in roles.items()}
 
 
 def _labelled_elsewhere(source: RowSource) -> bool:
-    if not any(column_key(c) in LABEL_KEYS - {"answer"} for c in source.columns):
+    if not any(column_key(c) in tables.LABEL_KEYS - {"answer"} for c in source.columns):
         return False
     source.rows = list(source.rows)
     answer = source.column("answer") or "answer"
@@ -246,18 +206,15 @@ def _is_native(source: RowSource) -> bool:
     first = {column_key(name): value for name, value in source.first().items()}
     if roles.get("id") != "id" or roles.get("question") != "question":
         return False
+    answer = first.get("answer")
     if isinstance(answers := first.get("answers"), list) and "choices" not in first:
-        return all(not isinstance(a, dict) for a in answers) and first.get("answer") is None
-    if "answer" in first and is_blank(first["answer"]) and _labelled_elsewhere(source):
+        return all(not isinstance(a, dict) for a in answers) and answer is None
+    if "answer" in first and is_blank(answer) and _labelled_elsewhere(source):
         return False
-    core = roles.keys() & {"choices", "distractors", *LABEL_ROLES}
-    loose = isinstance(first.get("choices"), str | dict) or isinstance(
-        first.get("answer"), str | list
-    )
-    open_ended = first.get("answer") is not None and "choices" not in first
-    return (
-        all(roles[r] == r for r in core) and "distractors" not in core and not (loose or open_ended)
-    )
+    renamed = any(roles.get(role, role) != role for role in ("choices", *tables.LABEL_ROLES))
+    loose = isinstance(first.get("choices"), str | dict) or isinstance(answer, str | list)
+    open_ended = answer is not None and "choices" not in first
+    return not (renamed or loose or open_ended or "distractors" in roles)
 
 
 def _is_aokvqa(source: RowSource) -> bool:
@@ -274,7 +231,8 @@ def _is_vqa(source: RowSource) -> bool:
         return False
     if "question" not in names:
         return "answers" in names
-    return not _roles(source).keys() & {"choices", "distractors", "answers", "image", *LABEL_ROLES}
+    table_roles = {"choices", "distractors", "answers", "image", *tables.LABEL_ROLES}
+    return table_roles.isdisjoint(_roles(source))
 
 
 def _is_vcr(source: RowSource) -> bool:
@@ -302,7 +260,7 @@ class FormatReader:
 def _vcr(rationale: bool) -> FormatReader:
     return FormatReader(
         _is_vcr,
-        lambda _, settings: partial(vcr_item, images=settings.images, rationale=rationale),
+        lambda _, given: partial(benchmarks.vcr_item, images=given.images, rationale=rationale),
         ("vcr1images", "images"),
         is_table=False,
         repeats="annot_id",
@@ -315,25 +273,27 @@ READERS = {
     "vcr-qa2r": _vcr(rationale=True),
     "aokvqa": FormatReader(
         _is_aokvqa,
-        lambda _, settings: partial(aokvqa_item, images=settings.images),
+        lambda _, given: partial(benchmarks.aokvqa_item, images=given.images),
         ("images", "."),
         is_table=False,
     ),
-    "vqa": FormatReader(_is_vqa, vqa_reader, ("images", "../Images/mscoco", "."), is_table=False),
-    "visual7w": FormatReader(_has("qa_pairs"), visual7w_reader),
-    "nextqa": FormatReader(_has("video", "qid", "a0", "a4"), nextqa_reader),
-    "vlep": FormatReader(_has("example_id", "vid_name", "events"), vlep_reader),
+    "vqa": FormatReader(
+        _is_vqa, benchmarks.vqa_reader, ("images", "../Images/mscoco", "."), is_table=False
+    ),
+    "visual7w": FormatReader(_has("qa_pairs"), benchmarks.visual7w_reader),
+    "nextqa": FormatReader(_has("video", "qid", "a0", "a4"), benchmarks.nextqa_reader),
+    "vlep": FormatReader(_has("example_id", "vid_name", "events"), benchmarks.vlep_reader),
     "sugarcrepe": FormatReader(
-        _has("caption", "negative_caption"), sugarcrepe_reader, ("images", "val2017")
+        _has("caption", "negative_caption"), benchmarks.sugarcrepe_reader, ("images", "val2017")
     ),
     "snli-ve": FormatReader(
         lambda source: _has("hypothesis|sentence2")(source) and "question" not in _roles(source),
-        entailment_reader,
+        benchmarks.entailment_reader,
         ("images", "flickr30k_images", "flickr30k-images"),
         repeats="pairID",
     ),
-    "vlmevalkit": FormatReader(_is_vlmevalkit, vlmevalkit_reader),
-    "table": FormatReader(lambda _: True, TableReader, ("images", ".")),
+    "vlmevalkit": FormatReader(_is_vlmevalkit, benchmarks.vlmevalkit_reader),
+    "table": FormatReader(lambda _: True, tables.TableReader, ("images", ".")),
 }
 
 
@@ -383,11 +343,7 @@ def read_items(
     return items, skipped
 
 # %% ../../nbs/reference/data/readers.ipynb #e0b7655d
-def register_reader(
-    name: str,
-    read: Callable[[Row], Item],
-    columns: Iterable[str],
-) -> None:
+def register_reader(name: str, read: Callable[[Row], Item], columns: Iterable[str]) -> None:
     """Teach `load` a new format. It is tried before every built-in format but the native one.
 
     Args:
@@ -411,44 +367,6 @@ def register_reader(
     READERS.update({name.lower(): reader} | others | {name.lower(): reader})
 
 # %% ../../nbs/reference/data/readers.ipynb #b6405bd6
-_KINDS = ("csv", "tsv", "xlsx", "parquet", "json", "jsonl")
-_FOREIGN = ("xls", "ods", "numbers", "zip", "gz", "tar", "pkl", "pickle", "pt", "arrow", "h5")
-
-
-def open_file(
-    path: Path,
-    wanted: Set[str],  # keys of the column names by which a table's header is known
-    kind: str | None = None,  # the suffix, if not given
-    bare: str | None = None,  # see `open_json`
-) -> RowSource:
-    """The rows of a table, of a JSON document or of JSON Lines."""
-    kind = kind or path.suffix.lower().removeprefix(".")
-    if kind in _FOREIGN:
-        raise InputError(f"{path}: unpack or save it as one of .{', .'.join(_KINDS)}")
-    if kind in ("csv", "tsv"):
-        return open_separated(path, wanted)
-    if kind in ("xlsx", "xlsm"):
-        return open_workbook(path, wanted)
-    return open_parquet(path) if kind == "parquet" else open_json(path, kind != "json", bare)
-
-
-def _open(data: Any, kind: str | None, columns: Mapping[str, list[str]]) -> RowSource:
-    if not isinstance(data, str | os.PathLike):
-        # Asking by name spares us from importing either package.
-        packages = {cls.__module__.partition(".")[0] for cls in type(data).__mro__}
-        if "pandas" in packages and hasattr(data, "columns"):
-            return open_frame(data)
-        if "datasets" in packages:
-            return open_hugging_face(data)
-        raise InputError(
-            f"expected a path, a pandas frame or a `datasets` object; got {type(data).__name__}"
-        )
-    path = Path(data)
-    if path.is_dir():
-        return open_saved(path)
-    return open_file(path, QUESTION_KEYS | set(map(column_key, columns.get("question", []))), kind)
-
-
 def _run_beside(path: Path) -> dict[str, Any]:
     """The record of the command that wrote this file; empty if there is none."""
     run = path.with_name("run.json")
@@ -512,15 +430,16 @@ def load(
         skip_bad: Leave bad rows out, and list them.
         annotations: VQA's file of answers, if it is not found by its name.
     """
-    if format is not None and format.lower() not in (*READERS, *_KINDS):
-        names = ", ".join(sorted([*READERS, *_KINDS]))
+    if format is not None and format.lower() not in (*READERS, *KINDS):
+        names = ", ".join(sorted([*READERS, *KINDS]))
         raise InputError(f"unknown format {format!r}; choose from {names}")
     if label_base not in (None, 0, 1):
         raise InputError(f"`label_base` must be 0 or 1; got {label_base!r}")
     if images is not None and not Path(images).is_dir():
         raise InputError(f"{images}: no such folder of images")
-    format, roles = (format or "").lower(), parse_columns(columns or {})
-    source = _open(data, format if format in _KINDS else None, roles)
+    format, roles = (format or "").lower(), tables.parse_columns(columns or {})
+    wanted = tables.QUESTION_KEYS | set(map(column_key, roles.get("question", [])))
+    source = open_data(data, wanted, format if format in KINDS else None)
     run = _run_beside(source.files[0]) if source.files else {}
 
     as_table = bool(roles) or label_base is not None
@@ -552,7 +471,8 @@ def load(
             folders = [path.parent for path in source.files[:1]]
             folders += [root, root.parent] if images and root else []
             splits = sorted({item.split or "" for item in items})
-            files = [file for split in splits if (file := coco_file(kind, split, folders))]
+            found = (benchmarks.coco_file(kind, split, folders) for split in splits)
+            files = [file for file in found if file]
         for file in files:
             items = list(attach(items, field, read(file)))
         if given is not None and all(getattr(item, field) is None for item in items):

@@ -17,8 +17,7 @@ from typing import Any, NamedTuple
 from ..core.files import InputError, Row, strictly, warn
 from ..core.items import Item
 from ..core.wording import NUMBER_WORDS, answer_key
-from .file_formats import RowSource, cell_text, column_key, is_blank
-from .readers import open_file
+from .file_formats import RowSource, cell_text, column_key, is_blank, open_file
 from vqa_cf.data.tables import (
     LabelCell,
     choose_reading,
@@ -33,21 +32,15 @@ from vqa_cf.data.tables import (
 class Results:
     """What one model did on a data set.
 
-    Attributes:
-        name: The stem of the file's name.
-        marks: By item id, whether the model was right. Only the results that count are here.
-        unread: The ids with no mark, whose reply is empty or names no option.
-        changed: The ids whose options or question are not what the model saw.
-        unknown: The number of rows whose id is not in the data set, as is usual after a repair.
-        presumed: The number of results on rewritten items that count, though the file does not show
-            which options the model saw.
+    `presumed` results are on rewritten items. They count, though the file does not show which
+    options the model saw.
     """
 
-    name: str
-    marks: dict[str, bool]
-    unread: tuple[str, ...] = ()
-    changed: tuple[str, ...] = ()
-    unknown: int = 0
+    name: str  # the stem of the file's name
+    marks: dict[str, bool]  # by id, whether the model was right; only the results that count
+    unread: tuple[str, ...] = ()  # ids with no mark, whose reply is empty or names no option
+    changed: tuple[str, ...] = ()  # ids whose options or question are not what the model saw
+    unknown: int = 0  # rows whose id is not in the data set, as is usual after a repair
     presumed: int = field(default=0, compare=False)
 
 # %% ../../nbs/reference/data/results.ipynb #60dd559c
@@ -138,9 +131,8 @@ _PREDICTIONS = (
 )
 _SUMMARIES = ("total", "sum", "mean", "average", "overall", "accuracy")  # in place of an id
 _BARE = "result"  # stands for the lone value under an id
-_TRUTH = dict.fromkeys(("true", "1", "yes", "correct", "right"), True) | dict.fromkeys(
-    ("false", "0", "no", "incorrect", "wrong"), False
-)
+_TRUTH = dict.fromkeys(("true", "1", "yes", "correct", "right"), True)
+_TRUTH |= dict.fromkeys(("false", "0", "no", "incorrect", "wrong"), False)
 
 
 def _cell(row: Row, column: str | None) -> str:
@@ -235,10 +227,10 @@ def _result_columns(
         return (_BARE, None) if _are_marks(pairs) else (None, _BARE)
     if rest == [source.column("answer")]:  # beside anything else, it may be the right answer
         return None, rest[0]
+    if problems:
+        raise InputError(problems[0])
     raise InputError(
-        problems[0]
-        if problems
-        else f"{source.name}: no column of predictions or marks; {describe_columns(source.columns)}"
+        f"{source.name}: no column of predictions or marks; {describe_columns(source.columns)}"
         ". Call the model's answers 'prediction', or its marks 'is_correct'"
     )
 
@@ -261,9 +253,8 @@ def _carried_options(row: Row, columns: list[str]) -> list[str | None]:
     cells: list[Any] = [row.fields.get(column) for column in columns]
     if len(columns) == 1:
         cells = [v for _, v in sorted(c.items())] if type(c := cells[0]) is dict else listed(c)
-    return _unlettered(
-        [None if is_blank(c) else cell_text(c, row.place, columns[0]) for c in cells]
-    )
+    texts = [None if is_blank(c) else cell_text(c, row.place, columns[0]) for c in cells]
+    return _unlettered(texts)
 
 
 def _same_options(carried: Sequence[str | None], choices: Sequence[str]) -> bool:
@@ -317,9 +308,8 @@ class _Entry:
         if not self.said.beside and reading != "text" and (len(text) < 2 or text.isdecimal()):
             return False  # a letter or an index
         former = {_graded_form(str(old)) for old in _former(self.item, "distractors", list) or []}
-        return bool(former) and _graded_form(text) in former - {
-            *map(_graded_form, self.item.choices or [])
-        }
+        current = map(_graded_form, self.item.choices or [])
+        return bool(former) and _graded_form(text) in former.difference(current)
 
     def is_changed(self, before: bool) -> bool:
         item = self.item
@@ -459,17 +449,10 @@ def _with_checked_marks(entries: list[_Entry], column: str, before: bool) -> lis
     return unmarked if constant else entries
 
 
-def read_results(
-    path: str | Path,
-    items: Sequence[Item],
-    before: bool = False,
-) -> Results:
-    """Read one model's predictions or marks.
+def read_results(path: str | Path, items: Sequence[Item], before: bool = False) -> Results:
+    """Read one model's predictions or marks, from a table or JSON with a result for each id.
 
-    Args:
-        path: A table, JSON or JSON Lines, with a result for each id.
-        items: The items that the results are about.
-        before: The file is known to have been made before these items were repaired.
+    `before` says that the file is known to have been made before these items were repaired.
     """
     entries, column, unknown = _entries(Path(path), items)
     reading = _reading(entries, column)

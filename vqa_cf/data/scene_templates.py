@@ -43,8 +43,7 @@ def _heart() -> _Points:
 
 
 def _crescent() -> _Points:
-    outer = _polar([1.0] * 32)[16:]
-    outer = np.vstack([outer, [(0, -1)]])
+    outer = np.vstack([_polar([1.0] * 32)[16:], [(0, -1)]])
     return np.vstack([outer, outer[-2:0:-1] * (0.35, 1)]) * 0.95 + (0.3, 0)
 
 
@@ -88,6 +87,12 @@ class Thing:
     colour: str
     place: str
     outline: tuple[tuple[int, int], ...]  # in pixels
+
+    def region(self) -> Region:
+        x, y = zip(*self.outline, strict=True)
+        box = min(x) - 2, min(y) - 2, max(x) + 3, max(y) + 3
+        fields = {"label": self.shape, "box": box, "polygon": list(self.outline)}
+        return Region.model_validate(fields | {"colour": self.colour, "place": self.place})
 
 # %% ../../nbs/reference/data/scene_templates.ipynb #fb3444d1
 def _background(seed: int, size: int) -> NDArray[np.uint8]:
@@ -142,24 +147,11 @@ class Scene:
 
     def regions(self) -> list[Region]:
         """Each object's label, polygon and box; the box includes the softened edge."""
-        return [_region(thing) for thing in self.things]
-
-
-def _region(thing: Thing) -> Region:
-    x, y = zip(*thing.outline, strict=True)
-    box = min(x) - 2, min(y) - 2, max(x) + 3, max(y) + 3
-    fields = {"label": thing.shape, "box": box, "polygon": list(thing.outline)}
-    return Region.model_validate(fields | {"colour": thing.colour, "place": thing.place})
+        return [thing.region() for thing in self.things]
 
 
 def random_scene(rng: np.random.Generator, things: int = 5, size: int = 224) -> Scene:
-    """Make a scene whose shapes, colours and places are drawn without replacement.
-
-    Args:
-        rng: The source of randomness.
-        things: The number of objects, from 1 to 9.
-        size: The side of the picture in pixels, 192 or more.
-    """
+    """A scene of `size` pixels a side, whose things differ in shape, in colour and in place."""
     if not 1 <= things <= len(PLACES) or size < 192:
         raise ValueError(
             f"need 1 to {len(PLACES)} things and 192 pixels or more; got {things}, {size}"

@@ -4,11 +4,10 @@
 
 # %% auto #0
 __all__ = ['LABEL_ROLES', 'RIVAL_ROLES', 'QUESTION_KEYS', 'LABEL_KEYS', 'READINGS', 'parse_columns', 'find_columns',
-           'describe_columns', 'LabelCell', 'position', 'choose_reading', 'listed', 'decode_picture', 'TableReader']
+           'describe_columns', 'LabelCell', 'position', 'choose_reading', 'listed', 'TableReader']
 
 # %% ../../nbs/reference/data/tables.ipynb #imports
 import ast
-import base64
 import hashlib
 import json
 import re
@@ -25,14 +24,7 @@ from pydantic_core import from_json
 from ..core.files import InputError, Row, located, warn
 from ..core.items import MAX_CHOICES, Item
 from ..core.wording import without_letters
-from vqa_cf.data.file_formats import (
-    PictureStore,
-    ReadOptions,
-    RowSource,
-    cell_text,
-    column_key,
-    is_blank,
-)
+from .file_formats import ReadOptions, RowSource, cell_text, column_key, is_blank
 
 # %% ../../nbs/reference/data/tables.ipynb #3ccd032e
 LABEL_ROLES = ("answer", "answer_text", "answer_letter")
@@ -111,16 +103,11 @@ def _run(prefix: str, columns: Sequence[str], source: str) -> list[str]:
 
 
 def find_columns(
-    columns: Sequence[str],
-    given: Mapping[str, list[str]],
-    source: str,
+    columns: Sequence[str], given: Mapping[str, list[str]], source: str
 ) -> dict[str, list[str]]:
-    """The columns that play each role, as the table spells them.
+    """The columns that play each role, as the header of the table called `source` spells them.
 
-    Args:
-        columns: The table's header.
-        given: The user's columns for some roles. They win over the common names.
-        source: The table's name, for messages.
+    Those that the user has `given` for some roles win over the common names.
     """
     spellings = defaultdict(list)
     for column in columns:
@@ -200,17 +187,10 @@ def position(row: LabelCell, reading: str) -> int | None:
     return at if 0 <= at < len(row.options) and row.options[at] is not None else None
 
 # %% ../../nbs/reference/data/tables.ipynb #8925fda6
-def choose_reading(
-    rows: Sequence[LabelCell],
-    column: str,
-    base: int | None = None,
-) -> str:
+def choose_reading(rows: Sequence[LabelCell], column: str, base: int | None = None) -> str:
     """The one key of `READINGS` that fits a column of labels; an `InputError` if several do.
 
-    Args:
-        rows: Each row's label and options.
-        column: The name of the column, for messages.
-        base: What the user says that indices count from.
+    `base` is what the user says that indices count from.
     """
     numbers = sum(bool(_NUMBER.fullmatch(_loose(row.label))) for row in rows)
     if base is not None and numbers >= len(rows) / 2:
@@ -298,22 +278,12 @@ def _carried(text: Any) -> Any:
 _ENCODED = re.compile(r"data:image/[\w.+-]+;base64,|(?=/9j/|iVBORw0KGgo|UklGR|R0lGOD)(?!.*\.)")
 
 
-def decode_picture(text: str, store: PictureStore, place: str, column: str) -> str:
-    """Store a picture that is written in base64, and return its name."""
-    try:
-        encoded = "".join(text.rpartition(",")[2].split())
-        return store.add(base64.b64decode(encoded, validate=True))
-    except ValueError as error:
-        raise InputError(f"{place}, field {column!r}: not a picture in base64 ({error})") from None
-
-
-def _gather_pictures(row: Row, columns: list[str], store: PictureStore) -> None:
-    names = []
+def _gather_pictures(row: Row, columns: list[str], source: RowSource) -> None:
+    names, store = [], source.pictures
     for column in columns:
         for value in filter(None, listed(row.fields.pop(column, None))):
             text = cell_text(value, row.place, column).strip()
-            encoded = _ENCODED.match(text)
-            names.append(decode_picture(text, store, row.place, column) if encoded else text)
+            names.append(store.decode(text, row.place, column) if _ENCODED.match(text) else text)
     if "image_path" in row.fields and all(name in store.given for name in names):
         paths = listed(row.fields.pop("image_path"))
         paths = [cell_text(path, row.place, "image_path") for path in paths]
@@ -336,18 +306,10 @@ def _among(right: str, wrong: list[str], id: str) -> tuple[list[str], int]:
 class TableReader:
     """Looks through a table once. It is then called with a row, and returns its item.
 
-    Args:
-        source: The table.
-        settings: The user's columns and label base.
-        mixed: Allow open-ended questions among those with options.
+    With `mixed`, open-ended questions are allowed among those with options.
     """
 
-    def __init__(
-        self,
-        source: RowSource,
-        settings: ReadOptions,
-        mixed: bool = False,
-    ) -> None:
+    def __init__(self, source: RowSource, settings: ReadOptions, mixed: bool = False) -> None:
         if source.kind == "json":  # the others are streamed until their pictures are stored
             source.load_all()
         self.roles = find_columns(source.columns, settings.columns, source.name)
@@ -357,7 +319,7 @@ class TableReader:
                 "Name it with `columns='question=NAME'`"
             )
         if pictured := self.roles.get("image"):
-            source.change(lambda row: _gather_pictures(row, pictured, source.pictures))
+            source.change(lambda row: _gather_pictures(row, pictured, source))
         source.rows = list(source.rows)
         rows = [row for row in source.rows if isinstance(row, Row)]
         self.text, self.mixed = source.kind == "text", mixed

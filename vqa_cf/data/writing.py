@@ -355,11 +355,7 @@ def _save(dataset: Dataset, path: Path, partial: Path, to: str) -> None:
     _warn_of_changes(records, rows, reader, path, images)
 
 
-def write(
-    dataset: Dataset,
-    path: str | Path,
-    to: str | None = None,
-) -> Path:
+def write(dataset: Dataset, path: str | Path, to: str | None = None) -> Path:
     """Write a data set, whole or not at all, and warn of what the format loses.
 
     Args:

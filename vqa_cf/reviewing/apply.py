@@ -61,12 +61,12 @@ def shared_sets(items: Iterable[Item]) -> list[list[Item]]:
 
 # %% ../../nbs/reference/reviewing/apply.ipynb #6b1b0ef0
 class _Regrouping(OptionSetBuilder):
-    """Also bars the pairs of answers that a reviewer found both right."""
+    """Also bars the pairs of answers, given by their keys, that a reviewer found both right."""
 
     def __init__(
         self,
         items: Sequence[Item],
-        both_right: Collection[tuple[str, str]],  # answer keys
+        both_right: Collection[tuple[str, str]],
         text: TextEncoder,
         checks: Checks,
     ) -> None:
@@ -311,11 +311,10 @@ def apply_review(
         device: auto, cpu, cuda or mps.
         **reading: For `load`, such as `images`.
     """
-    state = (
-        source
-        if isinstance(source, ReviewState)
-        else ReviewState(open_target(source, data, **reading), decisions)
-    )
+    if isinstance(source, ReviewState):
+        state = source
+    else:
+        state = ReviewState(open_target(source, data, **reading), decisions)
     remedy, out, target = _remedy(broken, accepted_only), Path(out), state.target
     state.require_current()
     state.refresh()

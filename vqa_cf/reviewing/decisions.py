@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['Action', 'BY_REVIEWER', 'VERDICTS', 'LogEntry', 'fingerprint', 'Decision', 'has_pictures', 'decision_error',
            'would_repeat', 'per_option', 'Outcome', 'outcomes_of', 'ReviewPriority', 'priority_of', 'review_order',
-           'draw_sample', 'Validity', 'validity', 'LoggedDecision', 'Undo', 'Sample', 'new_key', 'file_stamp',
-           'DecisionLog', 'ReviewTarget', 'open_target', 'ReviewState']
+           'draw_sample', 'Validity', 'validity', 'LoggedDecision', 'Undo', 'Sample', 'file_stamp', 'DecisionLog',
+           'ReviewTarget', 'open_target', 'ReviewState']
 
 # %% ../../nbs/reference/reviewing/decisions.ipynb #imports
 import hashlib
@@ -59,21 +59,14 @@ Action = Literal["accept", "reject", "second_answer", "edit", "bad_pictures", "b
 
 
 class Decision(BaseModel):
-    """One thing that a reviewer said about an item.
-
-    Attributes:
-        id: The item's id.
-        action: accept, reject, second_answer, edit, bad_pictures or bad_rewording.
-        option: For second_answer and edit: the option, counted from 0.
-        text: For edit: its new text.
-    """
+    """One thing that a reviewer said about the item with this id."""
 
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
 
     id: str
     action: Action
-    option: int | None = None
-    text: str | None = None
+    option: int | None = None  # for second_answer and edit, counted from 0
+    text: str | None = None  # for edit
 
 
 def has_pictures(item: Item) -> bool:
@@ -121,9 +114,8 @@ def per_option(item: Item, name: str, default: Any = None) -> list[Any]:
 
 
 def _edited_fields(item: Item, edits: Mapping[int, str]) -> dict[str, Any]:
-    fields: dict[str, Any] = {
-        "choices": [edits.get(n, text) for n, text in enumerate(item.choices or [])]
-    }
+    choices = [edits.get(n, text) for n, text in enumerate(item.choices or [])]
+    fields: dict[str, Any] = {"choices": choices}
     if distractors := edits.keys() - {item.answer}:
         for name, default, new in (
             ("choice_sources", item.id, BY_REVIEWER),
@@ -223,16 +215,8 @@ def _word_overlap(item: Item) -> float:
     return max((len(right & own) / len(right | own) for own in others if own), default=0)
 
 
-def review_order(
-    items: Iterable[Item],
-    guessable: Mapping[str, float],
-) -> list[Item]:
-    """The items in the order in which to review them.
-
-    Args:
-        items: The items to sort.
-        guessable: An audit's score by item id, which breaks the last ties.
-    """
+def review_order(items: Iterable[Item], guessable: Mapping[str, float]) -> list[Item]:
+    """The items in the order in which to review them; an audit's scores, by id, break ties."""
     return sorted(
         items, key=lambda i: (-priority_of(i).level, -_word_overlap(i), -guessable.get(i.id, 0))
     )
@@ -243,40 +227,30 @@ def draw_sample(items: Iterable[Item], size: int, seed: int) -> list[Item]:
     return sorted(items, key=lambda i: hashlib.sha256(f"{seed}:{i.id}".encode()).digest())[:size]
 
 # %% ../../nbs/reference/reviewing/decisions.ipynb #013d9d8e
-def _lower_bound(seen: int, size: int, population: int) -> int:
-    def plausible(total: int) -> bool:
-        return bool(hypergeom.sf(seen - 1, population, total, size) > 0.025)
-
-    return bisect_left(range(population + 1), True, key=plausible)
-
-
 @dataclass(frozen=True)
 class Validity:
-    """What a random sample says of the items that it was drawn from.
+    """What a random sample says of the items that it was drawn from."""
 
-    Attributes:
-        population: N, the number of items.
-        size: n, the number that were drawn.
-        valid: How many of those were accepted unchanged.
-        faulty: How many were rejected or changed. The rest are undecided.
-    """
-
-    population: int
-    size: int
-    valid: int
-    faulty: int
+    population: int  # N
+    size: int  # n
+    valid: int  # accepted unchanged
+    faulty: int  # rejected or changed; the rest of the sample is undecided
 
     @property
     def share(self) -> float | None:
         """The percentage that is valid, once the whole sample is decided."""
         return 100 * self.valid / self.size if self.valid + self.faulty == self.size else None
 
+    def _lower_bound(self, seen: int) -> int:
+        def plausible(total: int) -> bool:
+            return bool(hypergeom.sf(seen - 1, self.population, total, self.size) > 0.025)
+
+        return bisect_left(range(self.population + 1), True, key=plausible)
+
     @property
     def interval(self) -> tuple[float, float]:
         """An exact 95% interval for that percentage."""
-        valid, faulty = (
-            _lower_bound(n, self.size, self.population) for n in (self.valid, self.faulty)
-        )
+        valid, faulty = self._lower_bound(self.valid), self._lower_bound(self.faulty)
         return 100 * valid / self.population, 100 - 100 * faulty / self.population
 
     def __str__(self) -> str:
@@ -332,15 +306,9 @@ class Sample(BaseModel):
 LogEntry = LoggedDecision | Undo | Sample
 
 
-def new_key() -> str:
-    """A key that no other line has."""
-    return secrets.token_hex(6)
-
-
 def _parse(row: Row) -> LogEntry:
-    check_version(
-        f"{row.place}, field 'format_version'", row.fields.get("format_version"), _VERSION
-    )
+    version = row.fields.get("format_version")
+    check_version(f"{row.place}, field 'format_version'", version, _VERSION)
     kinds: dict[str, type[LogEntry]] = {"undo": Undo, "sample": Sample}
     with located(row.place):
         return kinds.get(str(row.fields.get("action")), LoggedDecision).model_validate(row.fields)
@@ -418,11 +386,10 @@ class DecisionLog:
 
 # %% ../../nbs/reference/reviewing/decisions.ipynb #30a1bb3d
 def _derived_flags(item: Item) -> list[str]:
-    fields = dict(item)
     made = {
         "new_options": any(s != item.id for s in per_option(item, "choice_sources", item.id)),
         "counterfactuals": has_pictures(item),
-        "unreviewed": fields.get("reviewed") is False,
+        "unreviewed": dict(item).get("reviewed") is False,
     }
     return [name for name, has in made.items() if has]
 
@@ -532,17 +499,9 @@ def _audited(
 
 
 def open_target(
-    source: str | Path | Dataset,
-    data: str | Path | None = None,
-    **reading: Any,
+    source: str | Path | Dataset, data: str | Path | None = None, **reading: Any
 ) -> ReviewTarget:
-    """Read the items that a folder or a file stands for.
-
-    Args:
-        source: An output folder, a data file, or a `Dataset` read from one.
-        data: For an audit's folder: the file that was audited, if it has moved.
-        **reading: For `load`, such as `images`.
-    """
+    """Read the items that a folder or a file stands for; `review` explains the arguments."""
     if isinstance(source, Dataset) and source.sources:
         return ReviewTarget(source, opened=file_stamp(source.sources[0]))
     if not isinstance(source, str | Path):
@@ -568,24 +527,16 @@ def open_target(
     return ReviewTarget(dataset, table, _read_run(path.parent), path.parent, opened)
 
 # %% ../../nbs/reference/reviewing/decisions.ipynb #df85fc72
-def _default_log_path(data: Path) -> Path:
-    own = data.name == "dataset.jsonl"
-    return data.with_name("decisions.jsonl" if own else f"{data.stem}.decisions.jsonl")
-
-
 class ReviewState:
-    """The decisions on a data set, as one window sees them.
-
-    Args:
-        target: What `open_target` returned.
-        decisions: The decision log; beside the data if not given.
-    """
+    """The decisions on a data set, as one window sees them. By default they lie beside it."""
 
     def __init__(self, target: ReviewTarget, decisions: str | Path | None = None) -> None:
         if not target.items:
             raise InputError("the data set has no items")
         self.target, self._data = target, target.dataset.sources[0]
-        path = _default_log_path(self._data) if decisions is None else Path(decisions).absolute()
+        prefix = "" if self._data.name == "dataset.jsonl" else f"{self._data.stem}."
+        beside = self._data.with_name(f"{prefix}decisions.jsonl")
+        path = beside if decisions is None else Path(decisions).absolute()
         target.dataset.refuse_to_overwrite(path)
         self.log = DecisionLog(path)
         self._seen = cache(lambda name: fingerprint(target.items[name]))
@@ -603,9 +554,8 @@ class ReviewState:
             return line
         # The first release kept the options' letters, and missed a label in a second column.
         shown = as_written(item)
-        if not line.legacy or line.seen not in map(
-            fingerprint, [shown, shown.replace(answer=None)]
-        ):
+        forms = shown, shown.replace(answer=None)
+        if not line.legacy or line.seen not in map(fingerprint, forms):
             return None
         if line.action == "second_answer" and line.option == item.answer:
             return None  # the reviewer named the label that was missed
@@ -627,14 +577,9 @@ class ReviewState:
         self._valid, self.outcomes = valid, outcomes_of(items, valid)
         self.stale, self._replayed = stale - self.outcomes.keys(), list(self.log.lines)
 
-    @property
-    def outdated(self) -> bool:
-        """Whether the data file has changed since it was read."""
-        return file_stamp(self._data) != self.target.opened
-
     def require_current(self) -> None:
         """Refuse to go on with items that are no longer those in the file."""
-        if self.outdated:
+        if file_stamp(self._data) != self.target.opened:
             raise InputError(
                 f"{self._data.name} has changed since this review was opened; open it again. "
                 "Decisions on unchanged items are kept."
@@ -657,11 +602,10 @@ class ReviewState:
         self.require_current()
         if (item := self.target.items.get(name)) is None:
             raise InputError(f"no item has the id {name!r}")
+        said: dict[str, Any] = {"id": name, "action": action, "option": option, "text": text}
         with located(f"item {name!r}"):
-            said: dict[str, Any] = {"action": action, "option": option, "text": text}
-            line = LoggedDecision(
-                id=name, seen=self._seen(name), key=new_key(), legacy=False, **said
-            )
+            key = secrets.token_hex(6)
+            line = LoggedDecision(seen=self._seen(name), key=key, legacy=False, **said)
         if why := decision_error(item, line):
             raise InputError(f"item {name!r}, {why}")
         self.refresh()
@@ -724,11 +668,3 @@ class ReviewState:
                 "changed, and they are now different or gone."
             )
         return lines
-
-    def to_frame(self) -> pd.DataFrame:
-        """One row for each item that has a decision."""
-        rows = [
-            (name, o.verdict, o.item.question, sorted(o.also_right), dict(o.edits))
-            for name, o in self.outcomes.items()
-        ]
-        return pd.DataFrame(rows, columns=["id", "verdict", "question", "also_right", "edits"])
