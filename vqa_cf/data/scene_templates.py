@@ -43,7 +43,8 @@ def _heart() -> _Points:
 
 
 def _crescent() -> _Points:
-    outer: _Points = np.vstack([_polar([1.0] * 32)[16:], [(0, -1)]])
+    outer = _polar([1.0] * 32)[16:]
+    outer = np.vstack([outer, [(0, -1)]])
     return np.vstack([outer, outer[-2:0:-1] * (0.35, 1)]) * 0.95 + (0.3, 0)
 
 
