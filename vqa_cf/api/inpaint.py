@@ -23,7 +23,7 @@ from ..encoders.vision import Detector
 from ..images.inpainters import Inpainter, choose_inpainter
 from ..images.pipeline import PICTURES, finish_job, make_counterfactuals
 from ..reports.gallery import InpaintReport
-from ..reports.pages import as_page
+from ..reports.pages import write_page
 from ..runtime import distributed
 from ..runtime.devices import pick_device
 from ..runtime.outputs import FORMAT_VERSION, check_folder, staged, write_json
@@ -38,12 +38,11 @@ def _save(report: InpaintReport, source: Dataset) -> None:
         for item in source
         if item.id in report.skipped
     )
-    page = as_page(report._repr_html_(), f"Counterfactual pictures for {report.run['name']}")
     with staged(report.folder, _FILES, source, report.run) as stage:
         report.dataset.write(stage / "dataset.jsonl")
         write_rows(skipped, stage / "skipped.jsonl")
         write_json(report.to_dict(), stage / "inpaint.json")
-        (stage / "report.html").write_text(page, encoding="utf-8")
+        write_page(report._repr_html_(), f"Counterfactual pictures for {report.run['name']}", stage)
 
 
 @distributed.distributed_context()

@@ -12,24 +12,12 @@ from typing import Any
 
 from ..core.items import Dataset
 from ..data.readers import load
-from vqa_cf.evaluation.metrics import (
-    Comparison,
-    Score,
-    graded,
-    items_to_score,
-    paired,
-    read_predictions,
-    read_scores,
-    summarise,
-)
+from ..evaluation.metrics import Comparison, Score, paired, read_scores, score_predictions
 from ..training.splits import require_answers
 
 # %% ../../nbs/reference/api/score.ipynb #d3245a2a
 def score(
-    predictions: str | Path | Iterable[Mapping[str, Any]],
-    data: Any,
-    *,
-    split: str | None = None,
+    predictions: str | Path | Iterable[Mapping[str, Any]], data: Any, *, split: str | None = None
 ) -> Score:
     """The accuracy of predictions: VQA's official one, or the share of right options.
 
@@ -41,21 +29,10 @@ def score(
     dataset = data if isinstance(data, Dataset) else load(data)
     if not any(item.right_choice is not None for item in dataset):
         require_answers(dataset.items)
-    said, choices = read_predictions(predictions, dataset)
-    if choices:  # one reference answer is matched as it is
-        rights = ((item, item.right_choice) for item in dataset)
-        dataset = Dataset(
-            i.replace(answers=None if right is None else [right]) for i, right in rights
-        )
-    name = str(predictions) if isinstance(predictions, str | Path) else "predictions"
-    items = items_to_score(dataset, said, split, name)
-    return summarise(graded(items, [said[item.id] for item in items]))
+    return score_predictions(predictions, dataset, split)
 
 # %% ../../nbs/reference/api/score.ipynb #92781419
-def compare(
-    first: str | Path,
-    second: str | Path,
-) -> dict[str, Comparison]:
+def compare(first: str | Path, second: str | Path) -> dict[str, Comparison]:
     """Compare two runs item by item, with paired intervals.
 
     Args:

@@ -112,15 +112,14 @@ class Options:
         return indicator(self.owner).T.tocsr()
 
 
-def indicator(labels: Ints) -> Any:
+def indicator(labels: Ints, columns: int | None = None) -> Any:
     """A sparse matrix with one row for each label, and a 1 in that label's column."""
-    return sparse.csr_matrix((np.ones(len(labels), np.float32), labels, np.arange(len(labels) + 1)))
+    ones, starts = np.ones(len(labels), np.float32), np.arange(len(labels) + 1)
+    return sparse.csr_matrix((ones, labels, starts), (len(labels), columns) if columns else None)
 
 
-def bag(
-    documents: Sequence[Sequence[str]],  # the terms of each
-) -> tuple[Any, list[str]]:  # sparse documents × terms, 0 or 1; and the terms
-    """Which terms each document has."""
+def bag(documents: Sequence[Sequence[str]]) -> tuple[Any, list[str]]:
+    """Which terms each document has, as sparse documents × terms of 0 or 1; and those terms."""
     columns, terms = pd.factorize(np.fromiter(chain.from_iterable(documents), dtype=object))
     starts = np.cumsum([0, *map(len, documents)])
     shape = len(documents), max(len(terms), 1)

@@ -78,13 +78,9 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Unmeasured:
-    """Stands in for a figure that could not be measured.
+    """Stands in for a figure that could not be measured."""
 
-    Attributes:
-        reason: Why not, as the end of a sentence.
-    """
-
-    reason: str
+    reason: str  # why not, as the end of a sentence
 
 
 Result = Estimate | Unmeasured
@@ -130,13 +126,9 @@ def mean_score(
 
 # %% ../../nbs/reference/core/statistics.ipynb #estimate
 def estimate(options: Options, scores: Floats, groups: Ints, learned: bool = False) -> Result:
-    """The accuracy of picking each item's highest score.
+    """The accuracy of picking each item's highest score; an item with NaN scores is left out.
 
-    Args:
-        options: The table of options.
-        scores: One for each row; NaN throughout an item that was not scored.
-        groups: One for each item; equal for items that are not independent.
-        learned: Whether the scores come from cross-validation.
+    Items of one group are not independent. Scores from cross-validation are `learned`.
     """
     widening, top_share = CROSS_VALIDATED if learned else 1, options.highest(options.picks(scores))
     return mean_score(options.credit(scores), 1 / options.sizes, groups, widening, top_share)
@@ -175,12 +167,7 @@ def _aligned(values: "pd.Series[float]", clusters: "pd.Series[Any]") -> tuple[Fl
 
 
 def accuracy_of(scores: "pd.Series[float]", clusters: "pd.Series[Any]") -> Interval:
-    """The mean of scores from 0 to 100, with its interval.
-
-    Args:
-        scores: One for each item.
-        clusters: Equal for items that are not independent; matched with `scores` by index.
-    """
+    """The mean of scores from 0 to 100, with its interval; `clusters` is matched by index."""
     mean, (x, groups) = float(scores.mean()), _aligned(scores, clusters)
     if groups.count < 2:
         return Interval(mean, None, None, len(x))
@@ -188,12 +175,7 @@ def accuracy_of(scores: "pd.Series[float]", clusters: "pd.Series[Any]") -> Inter
 
 
 def gap_of(differences: "pd.Series[float]", clusters: "pd.Series[Any]") -> Gap:
-    """The mean difference between two scores, with its interval.
-
-    Args:
-        differences: One for each item, from -100 to 100.
-        clusters: As for `accuracy_of`.
-    """
+    """The mean of paired differences from -100 to 100, with its interval."""
     mean, (x, groups) = float(differences.mean()), _aligned(differences, clusters)
     if groups.count < 2:
         return Gap(mean, None, None, len(x), None)

@@ -4,11 +4,11 @@
 
 # %% auto #0
 __all__ = ['Score', 'labels_of', 'graded', 'summarise', 'rotation_scores', 'graded_choices', 'rationales_of', 'choice_metrics',
-           'read_predictions', 'in_split', 'items_to_score', 'Comparison', 'paired', 'read_scores']
+           'read_predictions', 'in_split', 'score_predictions', 'Comparison', 'paired', 'read_scores']
 
 # %% ../../nbs/reference/evaluation/metrics.ipynb #imports
 import json
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from hashlib import sha256
 from pathlib import Path
@@ -18,7 +18,7 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel, Field
 
-from ..core.files import InputError, Row, as_row, located, read_rows, warn
+from ..core.files import InputError, Row, as_row, located, read_rows, strictly, warn
 from ..core.groups import find_groups, photo_groups
 from ..core.items import Dataset, Item
 from ..core.options import Options, Prediction
@@ -71,10 +71,7 @@ def labels_of(items: Sequence[Item], choices: bool = False) -> pd.DataFrame:
     )
 
 
-def graded(
-    items: Sequence[Item],
-    predictions: Sequence[str],  # one for each item
-) -> pd.DataFrame:
+def graded(items: Sequence[Item], predictions: Sequence[str]) -> pd.DataFrame:
     """A row for each labelled item: its types, true and predicted answers, score and weight."""
     pairs = [(i, said) for i, said in zip(items, predictions, strict=True) if i.answers]
     labelled = [item for item, _ in pairs]
@@ -110,11 +107,9 @@ def rotation_scores(item: Item, prediction: Prediction) -> list[float]:
 
 
 def graded_choices(
-    items: Sequence[Item],  # all labelled
-    predictions: Sequence[Prediction],
-    blind: Sequence[Prediction],  # without the images
+    items: Sequence[Item], predictions: Sequence[Prediction], blind: Sequence[Prediction]
 ) -> pd.DataFrame:
-    """A row for each item."""
+    """A row for each item, all labelled, from the predictions with its images and without."""
     earned = [rotation_scores(*pair) for pair in zip(items, predictions, strict=True)]
     return labels_of(items, choices=True).assign(
         score=[own[0] for own in earned],
@@ -196,16 +191,13 @@ def read_predictions(
     predictions: str | Path | Iterable[Mapping[str, Any]], dataset: Dataset
 ) -> tuple[dict[str, str], bool]:
     """Each answer by id, and whether they are options."""
-    rows: Iterable[Any]
     if isinstance(predictions, str | Path):
         rows = read_rows(Path(predictions))
     else:
-        rows = (as_row(f"prediction {n}", row) for n, row in enumerate(predictions, 1))
+        rows = strictly(as_row(f"prediction {n}", row) for n, row in enumerate(predictions, 1))
     items, said = {item.id: item for item in dataset}, dict[str, str]()
     choices = not any(item.answers for item in dataset)
     for row in rows:
-        if isinstance(row, InputError):
-            raise row
         choices = choices or (not said and "choice" in row.fields)
         numbered = choices and "choice" in row.fields
         for name in ("question_id",) if numbered else ("question_id", "answer"):
@@ -230,13 +222,17 @@ def in_split(dataset: Dataset, split: str) -> list[Item]:
     raise InputError(f"no item is in the split {split!r}; choose from {names}")
 
 
-def items_to_score(
-    dataset: Dataset,
-    predicted: Collection[str],  # ids
-    split: str | None,
-    name: str,  # of the predictions, for messages
-) -> list[Item]:
-    """The labelled items of a split, or of all that are predicted; none may be missing."""
+def score_predictions(
+    predictions: str | Path | Iterable[Mapping[str, Any]], dataset: Dataset, split: str | None
+) -> Score:
+    """Score a split, or all that are predicted; no labelled item may be missing."""
+    name = str(predictions) if isinstance(predictions, str | Path) else "predictions"
+    predicted, choices = read_predictions(predictions, dataset)
+    if choices:  # one reference answer is matched as it is
+        rights = ((item, item.right_choice) for item in dataset)
+        dataset = Dataset(
+            i.replace(answers=None if right is None else [right]) for i, right in rights
+        )
     if not predicted:
         raise InputError(f"{name}: the list is empty")
     touched = {split_of(item) for item in dataset if item.id in predicted}
@@ -253,7 +249,7 @@ def items_to_score(
         warn(f"{len(asked) - len(items):,} items have no answers and were not scored")
     if len(touched) > 1 and not split:
         warn(f"{', '.join(sorted(touched))} were scored together; choose one with `split`")
-    return items
+    return summarise(graded(items, [predicted[item.id] for item in items]))
 
 # %% ../../nbs/reference/evaluation/metrics.ipynb #facee6b7
 @dataclass(frozen=True)
@@ -322,8 +318,6 @@ def read_scores(run: str | Path) -> pd.DataFrame:
     if not path.is_file():
         raise InputError(f"{run}: no {SCORES} here; `evaluate` and `train` write one")
     for row in read_rows(path):
-        if isinstance(row, InputError):
-            raise row
         with located(row.place):
             checked = _ScoreRow.model_validate(row.fields)
         if (checked.split, checked.id) in rows:

@@ -70,10 +70,7 @@ class ArtifactProbe:
 
 
 def probe_artifacts(
-    features: Floats,
-    photos: Ints,
-    seed: int,
-    model: BaseEstimator | None = None,
+    features: Floats, photos: Ints, seed: int, model: BaseEstimator | None = None
 ) -> ArtifactProbe:
     """Cross-validate a probe that tells I+ from I-.
 

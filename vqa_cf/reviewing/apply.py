@@ -24,7 +24,7 @@ from ..core.options import Floats, Ints
 from ..core.wording import answer_key
 from ..encoders.text import Entailment, NliModel, SpellingEncoder, TextEncoder
 from ..encoders.vision import ImageTextEncoder
-from ..reports.pages import AUDIT_FILES, AuditReport, as_page, render, write_audit
+from ..reports.pages import AUDIT_FILES, AuditReport, render, write_audit, write_page
 from .decisions import Outcome, ReviewState, open_target, per_option
 from vqa_cf.runtime.outputs import (
     FORMAT_VERSION,
@@ -257,14 +257,13 @@ def _remarks_on_sets(applied: AppliedDecisions, remedy: str, checks: Checks) -> 
 
 
 def _save(report: ReviewReport, source: Dataset, folder: Path) -> None:
-    page = as_page(report._repr_html_(), f"Review of {report.run['name']}")
     with staged(folder, _FILES, source, report.run) as stage:
         report.dataset.write(stage / "dataset.jsonl")
         write_dropped(source.seen_from(folder, source), report.dropped, stage / "dropped.jsonl")
         write_json(report.figures, stage / "review.json")
         write_audit(report.after, stage / "audit.json")
         write_csv(report.after.table, stage / "items.csv")
-        (stage / "report.html").write_text(page, encoding="utf-8")
+        write_page(report._repr_html_(), f"Review of {report.run['name']}", stage)
 
 # %% ../../nbs/reference/reviewing/apply.ipynb #be7f5b39
 def _remedy(broken: str | None, accepted_only: bool) -> str:

@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['DIGITS', 'Fold', 'Baseline', 'normalise', 'vqa_accuracy', 'answer_form', 'row_argmax', 'keep_largest', 'Answers',
-           'train_test_folds', 'within', 'one_answer_each', 'HeldOut', 'cross_predict', 'question_types', 'even_guess',
-           'TypePrior', 'type_priors']
+           'train_test_folds', 'within', 'HeldOut', 'cross_predict', 'question_types', 'even_guess', 'TypePrior',
+           'type_priors']
 
 # %% ../../nbs/reference/shortcuts/answers.ipynb #imports
 import re
@@ -35,11 +35,7 @@ def _soft_score(m: Floats | int, r: Ints | int) -> Floats:
 
 # %% ../../nbs/reference/shortcuts/answers.ipynb #14332e67
 DIGITS = {"none": "0"} | NUMBER_WORDS
-
-
 _MARKS = ';/[]"{}()=+\\_-><@`,?!'
-
-
 _STEMS = {
     "n't": "ai are ca could did does do had has have is might must "
     "need ought sha should was were wo would",
@@ -52,8 +48,6 @@ _STEMS = {
     "'s": "he how somebody someone that there what when where who why",
     "": "ma'am o'clock 'ow's'at 'twas y'all",
 }
-
-
 _CONTRACTIONS = {
     word[:at] + word[at + 1 :]: word
     for ending, stems in _STEMS.items()
@@ -104,10 +98,8 @@ def _legacy_form(answer: str) -> str:
     return f"-{form}" if negative else form or answer.strip()
 
 
-def row_argmax(
-    weights: Any,  # sparse rows, none negative
-) -> Ints:
-    """The column of each row's largest weight: the first if several tie, and 0 in an empty row."""
+def row_argmax(weights: Any) -> Ints:
+    """The column of each sparse row's largest weight: the first of a tie, and 0 in an empty row."""
     # scipy's own argmax loops over the rows in Python.
     weights, best = weights.tocsr(), np.zeros(weights.shape[0], dtype=int)
     sizes = weights.getnnz(axis=1)
@@ -170,6 +162,12 @@ class Answers:
         numbers, texts = pd.factorize(np.array([i.question for i in self.items], dtype=object))
         return numbers, texts.tolist()
 
+    @cached_property
+    def types(self) -> tuple[Ints, list[str]]:
+        """The number of each item's question type, and the types in alphabetical order."""
+        numbers, names = pd.factorize(np.array(question_types(self.items), dtype=object), sort=True)
+        return numbers, names.tolist()
+
     def shares(self, type_of: Ints, given: Ints, rows: Ints) -> Any:
         """Sparse types × answers: among these rows, the share of a type that is given an answer."""
         cells, shape = (type_of[rows], given[rows]), (type_of.max() + 1, len(self.texts))
@@ -193,12 +191,6 @@ def within(folds: Iterable[Fold], rows: Ints) -> list[Fold]:
     return [(train, test) for train, test in cut if len(train) and len(test)]
 
 
-def one_answer_each(answers: Ints, count: int) -> Any:
-    """Sparse weights that give each row one answer, out of so many."""
-    rows = np.arange(len(answers) + 1)
-    return sparse.csr_matrix((np.ones(len(answers)), answers, rows), shape=(len(answers), count))
-
-
 @dataclass(frozen=True)
 class HeldOut:
     """What a baseline did on each item; NaN, and answer -1, where no fold tested it."""
@@ -209,13 +201,7 @@ class HeldOut:
 
 
 def cross_predict(baseline: Baseline, scores: Any, folds: Iterable[Fold]) -> HeldOut:
-    """Train a baseline on each fold's training rows, and score it on the test rows.
-
-    Args:
-        baseline: A function of the two lists of rows, which gives sparse weights.
-        scores: Sparse, items × answers; what each answer scores on each item.
-        folds: Pairs of training and test rows.
-    """
+    """Train a baseline on each fold, and test it by `scores`: sparse, items × answers."""
     count = scores.shape[0]
     done = HeldOut(np.full(count, -1), np.full(count, np.nan), np.full(count, np.nan))
     for train, test in folds:
@@ -231,11 +217,9 @@ _LONGEST_OPENING, _SMALLEST_TYPE, _POOLED = 4, 10, "(other)"
 
 
 def question_types(items: Sequence[Item], legacy: bool = False) -> list[str]:
-    """The type of each item, given or derived from its opening words.
+    """The type of each item of a whole set: given, or derived from opening words common in it.
 
-    Args:
-        items: The whole set, since a type must be common in it.
-        legacy: Cut words as the first release did.
+    `legacy` cuts words as the first release did.
     """
     named = Counter(item.question_type for item in items)
     given = [i.question_type if named[i.question_type] >= _SMALLEST_TYPE else None for i in items]
@@ -260,18 +244,8 @@ def question_types(items: Sequence[Item], legacy: bool = False) -> list[str]:
 _COVERED = 0.9
 
 
-def even_guess(
-    answers: Answers,
-    type_of: Ints,
-    folds: Iterable[Fold],
-) -> Floats:
-    """What an even guess among its type's usual answers scores on each item.
-
-    Args:
-        answers: The table of answers.
-        type_of: The number of each item's type.
-        folds: Pairs of training and test rows. An item that is in no test rows gets NaN.
-    """
+def even_guess(answers: Answers, type_of: Ints, folds: Iterable[Fold]) -> Floats:
+    """What an even guess among its type's usual answers scores on each item; NaN if untested."""
     chance = np.full(len(answers), np.nan)
     for train, test in folds:
         shares = answers.shares(type_of, answers.commonest, train)
@@ -309,18 +283,11 @@ class TypePrior:
 
 
 def type_priors(
-    answers: Answers,
-    type_of: Ints,
-    names: Sequence[str],
-    splits: dict[str, Ints],
+    answers: Answers, type_of: Ints, names: Sequence[str], splits: dict[str, Ints]
 ) -> list[TypePrior]:
     """The prior of each type, the commonest type first.
 
-    Args:
-        answers: The table of answers.
-        type_of: The number of each item's type.
-        names: Of the types.
-        splits: The rows of each split, the reference first; may be empty.
+    `splits` has the rows of each split, the reference first; it may be empty.
     """
     everything, members = np.arange(len(answers)), indicator(type_of)
     best = np.zeros(len(names), dtype=int)

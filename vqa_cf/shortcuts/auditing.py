@@ -7,11 +7,13 @@ __all__ = ['BY_LLM', 'BlindReading', 'Audit', 'run_audit', 'with_readers', 'with
 
 # %% ../../nbs/reference/shortcuts/auditing.ipynb #imports
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields, is_dataclass, replace
+from dataclasses import dataclass, field, fields, replace
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
+from pydantic_core import to_jsonable_python
 
 from ..core.groups import copies_remark, with_one_name
 from ..core.items import Dataset, Item
@@ -58,14 +60,6 @@ from vqa_cf.shortcuts.findings import (
 from .open_ended import OpenEndedAudit, audit_open_ended
 
 # %% ../../nbs/reference/shortcuts/auditing.ipynb #29afc679
-def _plain(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {key: _plain(inner) for key, inner in value.items()}
-    if isinstance(value, list):
-        return [_plain(inner) for inner in value]
-    return asdict(value) if is_dataclass(value) and not isinstance(value, type) else value
-
-
 def _probe(result: Result, families: Mapping[str, Result]) -> dict[str, Any]:
     return result_record(result) | {"families": {f: result_record(r) for f, r in families.items()}}
 
@@ -77,7 +71,7 @@ def _part(part: OpenEndedAudit | EntailmentAudit) -> dict[str, Any]:
         values[name] = result_record(values[name])
     for name in values.keys() & {"rules", "by_answer_type"}:
         values[name] = {key: result_record(result) for key, result in values[name].items()}
-    return dict(_plain(values))
+    return dict(to_jsonable_python(values))
 
 
 @dataclass(frozen=True)
@@ -167,12 +161,9 @@ class Audit:
         if pairs := self.entailment:
             probes["hypothesis_only"] = _probe(pairs.hypothesis_only, pairs.families)
             parts["entailment"] = _part(pairs)
-        if self.reader:
-            details = {k: v for k, v in vars(self.reader).items() if k not in ("result", "items")}
-            probes["llm"] = result_record(self.reader.result) | {
-                "asked": self.reader.items,
-                **details,
-            }
+        if reader := self.reader:
+            details = {k: v for k, v in vars(reader).items() if k not in ("result", "items")}
+            probes["llm"] = result_record(reader.result) | {"asked": reader.items, **details}
         if self.llm_style:
             probes["llm_style"] = result_record(self.llm_style)
         rest = ("verdict", "findings", "overlap", "similarity", "giveaways", "notes")
@@ -183,7 +174,7 @@ class Audit:
             "probes": probes,
             "parted": result_record(self.parted),
             "rules": {name: result_record(result) for name, result in self.rules.items()},
-            **{name: _plain(getattr(self, name)) for name in rest},
+            **{name: to_jsonable_python(getattr(self, name)) for name in rest},
             **parts,
         }
 
@@ -235,10 +226,8 @@ def _measures(baselines: PartialInputBaselines) -> dict[str, Floats]:
     options, measures = baselines.options, {}
     for name, counts in vars(baselines.overlap).items():
         label = "irrelevant" if name == "irrelevant" else f"{name}_overlap"
-        measures[f"{label}_right"] = counts[options.right]
-        measures[f"{label}_distractors"] = (options.total(counts) - counts[options.right]) / (
-            options.sizes - 1
-        )
+        right = measures[f"{label}_right"] = counts[options.right]
+        measures[f"{label}_distractors"] = (options.total(counts) - right) / (options.sizes - 1)
     if not isinstance(baselines.vectors, Unmeasured):
         similar = mean_similarity(options, baselines.vectors)
         measures["similarity_right"] = similar[options.right]
@@ -248,6 +237,10 @@ def _measures(baselines: PartialInputBaselines) -> dict[str, Floats]:
 
 def _measured(scores: Mapping[str, Scores]) -> dict[str, Floats]:
     return {name: s for name, s in scores.items() if not isinstance(s, Unmeasured)}
+
+
+def _result(options: Options, scores: Scores, groups: Ints, learned: bool = True) -> Result:
+    return scores if isinstance(scores, Unmeasured) else estimate(options, scores, groups, learned)
 
 
 def _item_table(
@@ -269,22 +262,16 @@ def _audit_options(
     if not len(options):
         return _nothing_to_score(dataset, options, others)
     baselines = PartialInputBaselines(dataset, options, models, seed)
-    groups = baselines.groups
-
-    def result(scores: Scores, learned: bool, labels: Ints = groups.labels) -> Result:
-        return (
-            scores if isinstance(scores, Unmeasured) else estimate(options, scores, labels, learned)
-        )
-
-    places = positions(options)
+    groups, places = baselines.groups, positions(options)
+    result = partial(_result, options, groups=groups.labels)
     place = max(places, key=lambda name: options.credit(places[name]).sum())
     rule_scores = {**baselines.rules(), "position": places[place]}
     rules = {name: result(rule_scores[name], learned=name == "most_frequent") for name in RULES}
     rule_alpha = RULE_ALPHA / (len(_measured(rule_scores)) + len(places) - 1)
 
     probe_scores = baselines.probes()
-    families = {p: {f: result(s, True) for f, s in by.items()} for p, by in probe_scores.items()}
-    parted = result(baselines.parted(), True, groups.by_photo)
+    families = {p: {f: result(s) for f, s in by.items()} for p, by in probe_scores.items()}
+    parted = result(baselines.parted(), groups=groups.by_photo)
     alpha = probe_alpha([parted, *(r for by in families.values() for r in by.values())])
     probes = {name: by[strongest(by, alpha)] for name, by in families.items()}
 
@@ -348,13 +335,7 @@ def _certified(part: _Part, items: Sequence[Item], sets: Sequence[Sequence[Item]
 
 
 def run_audit(dataset: Dataset, models: Models, seed: int = 0) -> Audit:
-    """Audit every kind of item in a data set.
-
-    Args:
-        dataset: The items.
-        models: The pretrained models to use.
-        seed: For folds and samples.
-    """
+    """Audit every kind of item in a data set."""
     named = with_one_name(dataset).items
     merged = with_twin_groups(named, sets := twin_sets(named))
     options = Options(item for item in merged if not is_entailment(item))
@@ -402,12 +383,7 @@ def run_audit(dataset: Dataset, models: Models, seed: int = 0) -> Audit:
 
 # %% ../../nbs/reference/shortcuts/auditing.ipynb #7418583e
 def with_readers(audit: Audit, readers: Sequence[BlindReader]) -> Audit:
-    """An audit with what some models score without the pictures, and its verdict in their light.
-
-    Args:
-        audit: From `run_audit`.
-        readers: Each model's marks.
-    """
+    """An audit with what some models score without the pictures, and its verdict in their light."""
     if not readers:
         return audit
     evidence = gather_evidence(audit.dataset.items, audit.twin_sets, readers)
@@ -459,12 +435,8 @@ def with_style(audit: Audit, models: Models, seed: int) -> Audit:
         return audit
     options = Options(pairs)
     baselines = PartialInputBaselines(Dataset(pairs), options, Models(models.text), seed)
-    families: dict[str, Result] = {
-        name: s
-        if isinstance(s, Unmeasured)
-        else estimate(options, s, baselines.groups.labels, True)
-        for name, s in baselines.probes()["answer_only"].items()
-    }
+    scores = baselines.probes()["answer_only"]
+    families = {name: _result(options, s, baselines.groups.labels) for name, s in scores.items()}
     alpha = PROBE_ALPHA / len(families)
     result = families[strongest(families, alpha)]
     note = "Too few options are an LLM's to probe its style."

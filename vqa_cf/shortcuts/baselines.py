@@ -27,16 +27,7 @@ from tqdm.auto import tqdm
 
 from ..core.groups import draw_folds, find_groups, map_folds
 from ..core.items import Dataset
-from vqa_cf.core.options import (
-    Floats,
-    Ints,
-    LazyRows,
-    Options,
-    bag,
-    indicator,
-    is_large,
-    mean_similarity,
-)
+from ..core.options import Floats, Ints, LazyRows, Options, bag, is_large, mean_similarity
 from ..core.statistics import Unmeasured
 from ..core.wording import untag, words
 from ..encoders.text import TextEncoder, embed
@@ -49,6 +40,9 @@ from .findings import FAMILIES, PROBES
 from .probes import cross_validate, train_probe
 
 # %% ../../nbs/reference/shortcuts/baselines.ipynb #0e16fcf7
+NO_LABELS = Unmeasured("no item has object labels")
+
+
 @dataclass(frozen=True)
 class OverlapCounts:
     """Counts for each row of a table of options."""
@@ -67,11 +61,7 @@ def _irrelevant(tokens: Sequence[str], known: set[str]) -> int:
 
 
 def count_overlap(options: Options) -> OverlapCounts:
-    """Count each option's overlap with the question and the objects, and its irrelevant n-grams.
-
-    Args:
-        options: The table of options.
-    """
+    """Count each option's overlap with the question and the objects, and its irrelevant n-grams."""
 
     def column(counts: Iterable[Iterable[int]]) -> Floats:
         return np.fromiter(chain.from_iterable(counts), dtype=float)
@@ -98,9 +88,6 @@ def balance_of(options: Options, counts: Floats) -> Balance | Unmeasured:
     best = options.highest(np.where(options.is_right, -1, counts))
     return balance((right - best)[known], right[known], rest[~np.isnan(rest)])
 
-
-NO_LABELS = Unmeasured("no item has object labels")
-
 # %% ../../nbs/reference/shortcuts/baselines.ipynb #d28185cd
 def lengths(options: Options) -> Floats:
     """The number of characters in each option."""
@@ -123,9 +110,8 @@ def positions(options: Options) -> dict[str, Floats]:
 def times_right(options: Options, folds: Ints) -> Floats:
     """How often each option's text is the right one in the other folds."""
     numbers: dict[tuple[str, ...], int] = {}
-    text = np.array([numbers.setdefault(tuple(w), len(numbers)) for w in options.words])[
-        options.text_of
-    ]
+    by_words = np.array([numbers.setdefault(tuple(w), len(numbers)) for w in options.words])
+    text = by_words[options.text_of]
     counts = np.zeros((len(numbers), folds.max() + 1))
     np.add.at(counts, (text[options.right], folds), 1)
     return np.asarray(counts.sum(axis=1)[text] - counts[text, folds[options.owner]])
@@ -139,13 +125,10 @@ def _relative(options: Options, *columns: Floats) -> Floats:
     return np.column_stack(features).astype(np.float32)
 
 
-def form_features(
-    options: Options,
-    similar: Floats,  # from `word_similarity`
-) -> Floats:
-    """Length, position and oddness, which every probe sees."""
+def form_features(options: Options, similar: Floats) -> Floats:
+    """Length, position and oddness (from `word_similarity`), which every probe sees."""
     size = np.log1p(lengths(options))
-    position = indicator(options.position).toarray() / 4
+    position = np.eye(options.sizes.max(), dtype=np.float32)[options.position] / 4
     return np.hstack([_relative(options, size, -size, -similar), position])
 
 # %% ../../nbs/reference/shortcuts/baselines.ipynb #62bfa887
@@ -171,12 +154,8 @@ def _marks(text: str, tokens: list[str]) -> list[str]:
     return [f"<all {' '.join(tokens)}>", *marks]
 
 
-def ngram_features(
-    options: Options,
-    form: Floats,
-    overlap: OverlapCounts,
-) -> dict[str, Any]:  # sparse, by probe
-    """Features that need no pretrained model."""
+def ngram_features(options: Options, form: Floats, overlap: OverlapCounts) -> dict[str, Any]:
+    """For each probe, sparse features that need no pretrained model."""
     marks = bag([_marks(*text) for text in zip(options.texts, options.words, strict=True)])[0]
     terms = sparse.hstack([options.grams[0], marks], format="csr")
     alone = sparse.hstack([terms[options.text_of], sparse.csr_matrix(form)], format="csr")
@@ -320,24 +299,9 @@ def _train_and_score(
 
 
 def finetuned_scores(
-    options: Options,
-    folds: Ints,
-    model: str,
-    device: str = "auto",
-    seed: int = 0,
+    options: Options, folds: Ints, model: str, device: str = "auto", seed: int = 0
 ) -> Floats:
-    """Fine-tune a transformer on the options alone, and score the items that it has not seen.
-
-    Args:
-        options: The table of options.
-        folds: One for each item; fold 0 is held out.
-        model: A text encoder on the hub, or its folder.
-        device: auto, cpu, cuda or mps.
-        seed: For the new layer and the order of the batches.
-
-    Returns:
-        A score for each row; NaN outside fold 0.
-    """
+    """Fine-tune a text encoder on the options alone, and score fold 0; the other rows get NaN."""
     source = find_model(model)
     job = [[i.choices, i.answer] for i in options.items], folds.tolist(), seed
     config = _EPOCHS, _BATCH, _LEARNING_RATE, _MAX_TOKENS
@@ -381,11 +345,7 @@ class Models:
 class PartialInputBaselines:
     """Scores for each option from `rules()` and `probes()`, or the reason that there are none.
 
-    Args:
-        dataset: Says where the pictures are.
-        options: The table of its multiple-choice items.
-        models: The pretrained models to use.
-        seed: For the folds and the sample of pictures.
+    `dataset` says where the pictures are; `seed` draws the folds and the sample of pictures.
     """
 
     def __init__(self, dataset: Dataset, options: Options, models: Models, seed: int) -> None:
@@ -457,9 +417,8 @@ class PartialInputBaselines:
     def _embedding_probes(self, folds: Ints) -> dict[str, Scores]:
         options, vectors, fit = self.options, self.vectors, self._image_fit
         encoder = self._models.text
-        if isinstance(vectors, Unmeasured):
-            return dict.fromkeys(PROBES, vectors)
-        assert encoder is not None
+        if encoder is None or isinstance(vectors, Unmeasured):
+            return dict.fromkeys(PROBES, NO_MODEL)
         premises = embed(encoder, [untag(item.premise) for item in options.items])
         known_fit = None if isinstance(fit, Unmeasured) else fit
         features = embedding_features(

@@ -40,9 +40,7 @@ from vqa_cf.shortcuts.findings import (
     blind_verdict,
     departure,
     make_finding,
-    probe_alpha,
     score_items,
-    strongest,
     with_probe_finding,
 )
 from .priors import prior_baseline
@@ -87,8 +85,7 @@ class Hypotheses:
         """Which words and word pairs each hypothesis has, sparse; and those terms."""
         finder = CountVectorizer(analyzer=_terms, binary=True, dtype=np.float32)
         present = finder.fit_transform(item.question for item in self.items)
-        terms = sorted(finder.vocabulary_, key=finder.vocabulary_.get)
-        return present, terms
+        return present, finder.get_feature_names_out().tolist()
 
 # %% ../../nbs/reference/shortcuts/entailment.ipynb #32b1be01
 @dataclass(frozen=True)
@@ -146,6 +143,9 @@ def overlap_by_label(
     )
 
 # %% ../../nbs/reference/shortcuts/entailment.ipynb #0006575f
+_MOST_WORDS = 30
+
+
 @dataclass(frozen=True)
 class LabelWord:
     """Words that come with one label more often than luck allows."""
@@ -157,13 +157,8 @@ class LabelWord:
     expected: float  # percent of all hypotheses that have it
 
 
-def label_words(
-    hypotheses: Hypotheses,
-    groups: Ints,  # one for each item
-    alpha: float,  # the chance of finding any when there are none
-    most: int = 30,
-) -> list[LabelWord]:
-    """The give-away words, those that decide most items first."""
+def label_words(hypotheses: Hypotheses, groups: Ints, alpha: float) -> list[LabelWord]:
+    """As `find_artifacts`, for the words that give a label away."""
     present, terms = hypotheses.grams
     tried = np.flatnonzero(present.getnnz(axis=0) >= FEWEST_USES)
     present = present[:, tried].astype(float)
@@ -177,7 +172,7 @@ def label_words(
         if not any(old.label == name and {*old.text.split()} & {*text.split()} for old in found):
             percents = 100 * float(share[t, label]), 100 * float(q[label])
             found.append(LabelWord(text, name, int(n[t, 0]), *percents))
-        if len(found) == most:
+        if len(found) == _MOST_WORDS:
             break
     return found
 
@@ -206,7 +201,7 @@ def _ngram_probe(hypotheses: Hypotheses, *more: Any) -> Baseline:
     return _logistic(features, hypotheses.label_of, c=0.3)
 
 
-def _finetuned(hypotheses: Hypotheses, folds: Ints, model: str, device: str, seed: int) -> Floats:
+def _finetuned(hypotheses: Hypotheses, groups: Ints, model: str, device: str, seed: int) -> Floats:
     options = Options(
         Item(
             id=item.id,
@@ -216,7 +211,7 @@ def _finetuned(hypotheses: Hypotheses, folds: Ints, model: str, device: str, see
         )
         for item in hypotheses.items
     )
-    return options.credit(finetuned_scores(options, folds, model, device, seed))
+    return options.credit(finetuned_scores(options, make_folds(groups, seed), model, device, seed))
 
 # %% ../../nbs/reference/shortcuts/entailment.ipynb #022f6200
 # For each rule: what it does, and its advice and title where they are not the usual ones.
@@ -341,13 +336,7 @@ def _rule_credit(
 
 
 def audit_entailment(hypotheses: Hypotheses, models: Models, seed: int) -> EntailmentAudit:
-    """Audit one or more labelled entailment items.
-
-    Args:
-        hypotheses: `Hypotheses(items)`.
-        models: A text encoder and a model to fine-tune each add a family to the probe.
-        seed: For the folds.
-    """
+    """Audit one or more entailment items; each text model adds a family to the probe."""
     count, chance, label_of = len(hypotheses), hypotheses.chance, hypotheses.label_of
     groups, scores = related_groups(hypotheses.items), indicator(label_of)
     folds, (shared, overlap) = train_test_folds(groups, seed), _overlap(hypotheses)
@@ -374,12 +363,8 @@ def audit_entailment(hypotheses: Hypotheses, models: Models, seed: int) -> Entai
         embedded = cross_predict(_logistic(vectors, label_of, 1), scores, folds)
         families["embeddings"] = result(embedded.credit)
     if models.finetune:
-        tuned = _finetuned(
-            hypotheses, make_folds(groups, seed), models.finetune, models.device, seed
-        )
+        tuned = _finetuned(hypotheses, groups, models.finetune, models.device, seed)
         families["finetuned"] = result(tuned)
-    alpha = probe_alpha(families.values())
-    probe = families[strongest(families, alpha)]
     with_caption: Result = _PREMISES["caption"][1]
     if "caption" in shared:
         informed = _ngram_probe(hypotheses, indicator(_fifths(shared["caption"], count)))
@@ -396,7 +381,9 @@ def audit_entailment(hypotheses: Hypotheses, models: Models, seed: int) -> Entai
     }
     words = label_words(hypotheses, groups, WORD_ALPHA)
     findings = _rule_findings(rules, floors)
-    findings = with_probe_finding(findings, "hypothesis", probe, alpha, floors["hypothesis_only"])
+    probe, findings = with_probe_finding(
+        findings, "hypothesis", families, floors["hypothesis_only"]
+    )
     findings += map(_word_finding, words[:1])
 
     shown = {"blind_answer": np.array(hypotheses.labels)[counted.answer], "chance": chance}

@@ -24,13 +24,7 @@ import pandas as pd
 from ..core.groups import gathered, related_groups
 from ..core.items import Item
 from ..core.statistics import Estimate, Result, mean_score, result_record
-from vqa_cf.shortcuts.answers import (
-    Answers,
-    answer_form,
-    even_guess,
-    question_types,
-    train_test_folds,
-)
+from .answers import Answers, answer_form, even_guess, train_test_folds
 from vqa_cf.shortcuts.findings import (
     PROBE_ALPHA,
     Finding,
@@ -99,11 +93,7 @@ def _text(item: Item) -> Hashable:
 
 
 def twin_sets(items: Iterable[Item]) -> list[list[Item]]:
-    """Find the twin sets among some items.
-
-    Args:
-        items: Those that share a `group` are put together first.
-    """
+    """Find the twin sets among some items; those that share a `group` are put together first."""
     found: list[list[Item]] = []
     for members in gathered(filter(is_labelled, items), _text):
         if len(members) > 1:
@@ -186,7 +176,7 @@ class ReaderScore:
 def _chances(items: Sequence[Item]) -> dict[str, float]:
     chances = {item.id: 1 / len(item.choices) for item in items if item.choices}
     if len(answers := Answers(items)):
-        type_of = pd.factorize(np.array(question_types(answers.items), dtype=object))[0]
+        type_of, _ = answers.types
         folds, rows = train_test_folds(related_groups(answers.items), 0), np.arange(len(answers))
         even = even_guess(answers, type_of, folds if isinstance(folds, list) else [(rows, rows)])
         chances |= {item.id: float(c) for item, c in zip(answers.items, even, strict=True)}
@@ -196,12 +186,7 @@ def _chances(items: Sequence[Item]) -> dict[str, float]:
 
 
 def score_readers(readers: Sequence[BlindReader], items: Sequence[Item]) -> list[ReaderScore]:
-    """Each reader's accuracy on each kind of item.
-
-    Args:
-        readers: Each is scored on the items that it has marks for.
-        items: Those without a label are left out.
-    """
+    """Each reader's accuracy on each kind of labelled item, over those that it has marks for."""
     items = [item for item in items if is_labelled(item)]
     if not readers or not items:
         return []
@@ -265,16 +250,14 @@ class Evidence:
         guiding = list(dict.fromkeys(score.name for score in self.readers if not score.held_out))
         listed = ", ".join(name[:60] for name in guiding)
         if not self.readers:
-            text = "no model's blind answers are known for these items."
-        elif not guiding:
-            text = "these answered without the pictures."
-        elif not tested:
-            text = f"the repair was guided by {listed}, so no figure from a held-out reader exists."
-        elif self.in_turn:
-            text = "each guided the repair, so each is scored on what the others alone would keep."
-        else:
-            text = f"these took no part in the repair, which was guided by {listed}."
-        return text
+            return "no model's blind answers are known for these items."
+        if not guiding:
+            return "these answered without the pictures."
+        if not tested:
+            return f"the repair was guided by {listed}, so no figure from a held-out reader exists."
+        if self.in_turn:
+            return "each guided the repair, so each is scored on what the others alone would keep."
+        return f"these took no part in the repair, which was guided by {listed}."
 
     def lines(self, file: str) -> dict[str, str]:
         """A sentence or two under the name of each kind; `file` is the data set's."""
@@ -313,11 +296,9 @@ class Evidence:
 
 
 def gather_evidence(
-    items: Sequence[Item],
-    sets: Sequence[Sequence[Item]],  # their twin sets
-    readers: Sequence[BlindReader],
+    items: Sequence[Item], sets: Sequence[Sequence[Item]], readers: Sequence[BlindReader]
 ) -> Evidence:
-    """Count and score."""
+    """Count the items that their twin sets and the readers cover, and score the readers."""
     labelled = {item.id for item in items if is_labelled(item)}
     certified = {item.id for members in sets for item in members}
     read = [reader.marks for reader in readers if reader.capable and reader.held_out]
@@ -357,27 +338,19 @@ def certify(
 
 def reader_findings(evidence: Evidence) -> list[Finding]:
     """What the held-out reader that is furthest from chance shows."""
-    found = []
-    for move, score in evidence.departures()[:1]:
-        said = f"Without the pictures, {score.name:.60} {against_chance(score.result)}"
-        said += " on the uncertified items." if "uncertified" in score.kind else "."
-        if move > 0:
-            advice = "Repair the set with these results, or make twin sets."
-            found.append(make_finding("common_sense", said, advice))
-        else:
-            advice = "Avoiding its answers beats chance. Make twin sets."
-            found.append(make_finding("leak", said, advice))
-    return found
+    if not (departures := evidence.departures()):
+        return []
+    move, score = departures[0]
+    said = f"Without the pictures, {score.name:.60} {against_chance(score.result)}"
+    said += " on the uncertified items." if "uncertified" in score.kind else "."
+    if move > 0:
+        advice = "Repair the set with these results, or make twin sets."
+        return [make_finding("common_sense", said, advice)]
+    return [make_finding("leak", said, "Avoiding its answers beats chance. Make twin sets.")]
 
 
 def weigh(verdict: Verdict, evidence: Evidence, llm: Finding | None = None) -> Verdict:
-    """The probes' verdict in the light of the readers.
-
-    Args:
-        verdict: From the probes, or from the proof.
-        evidence: With the readers' scores.
-        llm: The finding of the audit's own LLM, if it beat chance.
-    """
+    """A verdict in the light of the readers; `llm` is the finding of the audit's own LLM."""
     if verdict.status in ("shortcuts", "leak"):
         return verdict
     for finding in [llm] if llm else reader_findings(evidence):
@@ -388,9 +361,8 @@ def weigh(verdict: Verdict, evidence: Evidence, llm: Finding | None = None) -> V
             )
             return Verdict("inconclusive", finding.evidence, detail)
         if finding.name == "leak":
-            return Verdict(
-                "leak", finding.evidence, "So far below chance is a leak, not a success."
-            )
+            detail = "So far below chance is a leak, not a success."
+            return Verdict("leak", finding.evidence, detail)
         detail = "This data set has a shortcut that our probes do not find."
         return Verdict("shortcuts", finding.evidence, detail, "readers")
     vouching = [score for score in evidence.readers if score.held_out and score.capable]

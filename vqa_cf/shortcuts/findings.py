@@ -32,26 +32,15 @@ def probe_alpha(results: Iterable[Result]) -> float:
     return PROBE_ALPHA / max(sum(isinstance(result, Estimate) for result in results), 1)
 
 
-def departure(
-    result: Result,
-    alpha: float,
-) -> float:
-    """Points above (or below) chance, if luck cannot explain them; otherwise 0.
-
-    Args:
-        result: An accuracy with its test against chance.
-        alpha: The allowance for a false alarm, already divided by the number of tests.
-    """
+def departure(result: Result, alpha: float) -> float:
+    """Points above (or below) chance, if luck cannot explain them at level `alpha`; otherwise 0."""
     if isinstance(result, Unmeasured) or result.p_value >= alpha:
         return 0
     excess = result.accuracy - result.chance
     return excess if abs(excess) >= _SMALLEST_EFFECT else 0
 
 
-def strongest(
-    families: Mapping[str, Result],
-    alpha: float,
-) -> str:
+def strongest(families: Mapping[str, Result], alpha: float) -> str:
     """The family that speaks for a probe: the highest lower bound, unless there is only a leak."""
     measured = {name: r for name, r in families.items() if isinstance(r, Estimate)}
     moves = {name: departure(result, alpha) for name, result in measured.items()}
@@ -87,10 +76,7 @@ class AnnotationArtifact:
 def find_artifacts(options: Options, groups: Ints, alpha: float) -> list[AnnotationArtifact]:
     """Find the words that mark right or wrong options, those that decide most items first.
 
-    Args:
-        options: The table of options.
-        groups: One for each item; equal for items that are not independent.
-        alpha: The chance of finding any when there are none.
+    Items of one group are not independent. `alpha` is the chance of any find when there is none.
     """
     present, terms = options.grams
     present = present[options.text_of]
@@ -262,18 +248,20 @@ def probe_findings(
 def with_probe_finding(
     found: list[Finding],
     sees: str,  # "question" or "hypothesis"
-    probe: Result,
-    alpha: float,
+    families: Mapping[str, Result],
     floor: float = 0,  # a score that its interval must lie above to be news
-) -> list[Finding]:
-    """The findings of an audit that has a single probe, with that probe's; a leak comes first."""
-    if isinstance(probe, Unmeasured) or not (move := departure(probe, alpha)):
-        return found
-    evidence = f"A model that sees only the {sees} {against_chance(probe)}."
-    if move < 0:
-        advice = f"Give the items that share a {sees} one `group`, and keep it in one split."
-        return [make_finding("leak", evidence, advice), *found]
-    return [*found, make_finding(f"{sees}_only", evidence)] if probe.low > floor else found
+) -> tuple[Result, list[Finding]]:
+    """A lone probe's strongest family, and the findings with its own; a leak comes first."""
+    alpha = probe_alpha(families.values())
+    probe = families[strongest(families, alpha)]
+    if isinstance(probe, Estimate) and (move := departure(probe, alpha)):
+        evidence = f"A model that sees only the {sees} {against_chance(probe)}."
+        if move < 0:
+            advice = f"Give the items that share a {sees} one `group`, and keep it in one split."
+            found = [make_finding("leak", evidence, advice), *found]
+        elif probe.low > floor:
+            found = [*found, make_finding(f"{sees}_only", evidence)]
+    return probe, found
 
 # %% ../../nbs/reference/shortcuts/findings.ipynb #8539a2cc
 def merge_label_findings(findings: Sequence[Finding], options: Options) -> list[Finding]:
@@ -347,19 +335,14 @@ def blind_verdict(
 
 def verdict(probes: Mapping[str, Result], findings: Sequence[Finding]) -> Verdict:
     """The verdict on multiple-choice items."""
-    asked = probes["question_answer"]
-    detail = (
-        f"With the question too, it scores {asked.accuracy:.0f}%. "
-        if isinstance(asked, Estimate)
-        else ""
-    )
+    detail = ""
+    if isinstance(asked := probes["question_answer"], Estimate):
+        detail = f"With the question too, it scores {asked.accuracy:.0f}%. "
     return blind_verdict("the options", probes["answer_only"], findings, detail)
 
 # %% ../../nbs/reference/shortcuts/findings.ipynb #bb3dc2ff
-def joint_verdict(
-    verdicts: Mapping[str, Verdict],  # by the items that each is about
-) -> Verdict:
-    """One verdict for a data set with one or more kinds of item."""
+def joint_verdict(verdicts: Mapping[str, Verdict]) -> Verdict:
+    """One verdict for a data set, from that on each kind of item; the keys name those items."""
     if len(verdicts) == 1:
         return next(iter(verdicts.values()))
     order = ("leak", "shortcuts", "inconclusive", "clear", "unmeasured")
@@ -420,12 +403,7 @@ def _faults(item: Item, dataset: Dataset) -> list[str]:
 
 
 def rank_items(dataset: Dataset, tables: Iterable[pd.DataFrame]) -> pd.DataFrame:
-    """Put every item in one table, worst first; items that cannot be scored come last.
-
-    Args:
-        dataset: All the items. Faults such as a repeated option are flagged here.
-        tables: The columns for each kind of item, by id, as from `score_items`.
-    """
+    """Join the tables of `score_items`, flag faulty items, and sort: worst first, unscored last."""
     rows = [
         (i.id, " ".join(_faults(i, dataset)), i.question, i.right_choice, i.split) for i in dataset
     ]

@@ -7,7 +7,7 @@ __all__ = ['embedding_probe', 'Shift', 'OpenEndedAudit', 'audit_open_ended']
 
 # %% ../../nbs/reference/shortcuts/open_ended.ipynb #imports
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from ..core.groups import FEWEST_ITEMS, related_groups
-from ..core.options import Floats, Ints, indicator
+from ..core.options import Ints, indicator
 from ..core.statistics import CROSS_VALIDATED, Estimate, Result, Unmeasured, mean_score
 from ..encoders.text import TextEncoder
 from vqa_cf.shortcuts.answers import (
@@ -25,8 +25,6 @@ from vqa_cf.shortcuts.answers import (
     TypePrior,
     cross_predict,
     even_guess,
-    one_answer_each,
-    question_types,
     train_test_folds,
     type_priors,
     within,
@@ -42,9 +40,7 @@ from vqa_cf.shortcuts.findings import (
     blind_verdict,
     departure,
     make_finding,
-    probe_alpha,
     score_items,
-    strongest,
     with_probe_finding,
 )
 from .priors import counting_probe, prior_baseline, prior_distance
@@ -68,7 +64,7 @@ def embedding_probe(answers: Answers, encoder: TextEncoder) -> Baseline:
         w = np.linalg.solve(gram, targets.T).astype(e.dtype)
         blocks = np.array_split(text_of[test], len(test) // _BLOCK + 1)
         best = np.concatenate([(e[block] @ w).argmax(axis=1) for block in blocks])
-        return one_answer_each(kept[best], len(totals))
+        return indicator(kept[best], len(totals))
 
     return baseline
 
@@ -102,12 +98,17 @@ class Shift:
     distance_by_luck: float
 
 
+def _large_parts(names: Iterable[str | None]) -> dict[str, Ints]:
+    """The rows of each name that enough items have, the commonest first."""
+    column = pd.Series([name or None for name in names], dtype=object)
+    parts = sorted(column.groupby(column).indices.items(), key=lambda part: -len(part[1]))
+    return {str(name): np.asarray(rows) for name, rows in parts if len(rows) >= FEWEST_ITEMS}
+
+
 def _splits(answers: Answers) -> dict[str, Ints]:
-    names = pd.Series([item.split or None for item in answers.items], dtype=object)
-    rows = {str(name): np.asarray(r) for name, r in names.groupby(names).indices.items()}
-    large = [name for name in rows if len(rows[name]) >= FEWEST_ITEMS]
-    large.sort(key=lambda name: (not name.casefold().startswith("train"), -len(rows[name])))
-    return {name: rows[name] for name in large[:_MOST_SPLITS]} if len(large) > 1 else {}
+    rows = _large_parts(item.split for item in answers.items)
+    names = sorted(rows, key=lambda name: not name.casefold().startswith("train"))
+    return {name: rows[name] for name in names[:_MOST_SPLITS]} if len(names) > 1 else {}
 
 
 def _shifts(
@@ -122,10 +123,8 @@ def _shifts(
     if not splits:
         return Unmeasured(f"it needs two splits with {FEWEST_ITEMS} answered items each")
     (reference, train), *others = splits.items()
-    prior, onward = (
-        prior_baseline(answers.scores, type_of),
-        [(train, np.hstack([r for _, r in others]))],
-    )
+    prior = prior_baseline(answers.scores, type_of)
+    onward = [(train, np.hstack([rows for _, rows in others]))]
     at_home = pd.Series(cross_predict(prior, answers.scores, within(folds, train)).credit)
     expected = at_home.groupby(type_of).mean().to_numpy()[type_of]
     chance = even_guess(answers, type_of, onward)
@@ -215,34 +214,16 @@ class OpenEndedAudit:
     table: pd.DataFrame = field(repr=False)
 
 
-def _by_answer_type(
-    answers: Answers, credit: Floats, chance: Floats, groups: Ints
-) -> dict[str, Result]:
-    names = pd.Series([item.answer_type or None for item in answers.items], dtype=object)
-    rows = names.groupby(names).indices
-    return {
-        str(name): mean_score(credit[rows[name]], chance[rows[name]], groups[rows[name]])
-        for name in sorted(rows, key=lambda name: -len(rows[name]))
-        if len(rows[name]) >= FEWEST_ITEMS
-    }
-
-
 def audit_open_ended(answers: Answers, models: Models, seed: int) -> OpenEndedAudit:
-    """Audit one or more open-ended items.
-
-    Args:
-        answers: Their table of answers.
-        models: With a text encoder, the embedding probe runs too.
-        seed: For the folds.
-    """
+    """Audit one or more open-ended items; with a text encoder, the embedding probe runs too."""
     items, scores, texts = answers.items, answers.scores, np.array(answers.texts, object)
-    type_of, names = pd.factorize(np.array(question_types(items), dtype=object), sort=True)
+    type_of, names = answers.types
     groups, splits = related_groups(items), _splits(answers)
-    types = type_priors(answers, type_of, names.tolist(), splits)
+    types = type_priors(answers, type_of, names, splits)
     sizes = len(answers), int((answers.references >= 4).sum())
     shown: dict[str, Any] = {
         "right_answer": texts[answers.commonest],
-        "question_type": names[type_of],
+        "question_type": np.array(names, object)[type_of],
     }
     if isinstance(folds := train_test_folds(groups, seed), Unmeasured):
         why, verdict = folds, blind_verdict("the question", folds, [])
@@ -259,10 +240,8 @@ def audit_open_ended(answers: Answers, models: Models, seed: int) -> OpenEndedAu
     if models.text:
         embedded = cross_predict(embedding_probe(answers, models.text), scores, folds)
         families["embeddings"] = mean_score(embedded.credit, chance, groups)
-    alpha = probe_alpha(families.values())
-    probe = families[strongest(families, alpha)]
+    probe, findings = with_probe_finding(_prior_findings(prior, types), "question", families)
     shifts = _shifts(answers, type_of, groups, folds, splits, counting, seed)
-    findings = with_probe_finding(_prior_findings(prior, types), "question", probe, alpha)
     findings += [] if isinstance(shifts, Unmeasured) else _shift_findings(shifts)
 
     shown |= {"blind_answer": texts[counted.answer], "chance": chance}
@@ -270,7 +249,10 @@ def audit_open_ended(answers: Answers, models: Models, seed: int) -> OpenEndedAu
     table = score_items(items, chance, probes, rules, [f.name for f in findings], shown)
     meaning = "Chance here is an even guess among the usual answers to each type of question. "
     verdict = blind_verdict("the question", probe, findings, meaning)
-    apart = _by_answer_type(answers, counted.credit, chance, groups)
+    apart = {
+        name: mean_score(counted.credit[rows], chance[rows], groups[rows])
+        for name, rows in _large_parts(item.answer_type for item in items).items()
+    }
     return OpenEndedAudit(
         *sizes, verdict, findings, probe, families, apart, prior, types, shifts, table
     )

@@ -14,7 +14,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 
 from ..core.options import Ints, indicator
 from ..core.wording import ngrams, words
-from .answers import Answers, Baseline, keep_largest, one_answer_each, row_argmax
+from .answers import Answers, Baseline, keep_largest, row_argmax
 
 # %% ../../nbs/12_language_priors.ipynb #prior-export
 def prior_baseline(scores: Any, type_of: Ints) -> Baseline:
@@ -30,7 +30,7 @@ def prior_baseline(scores: Any, type_of: Ints) -> Baseline:
         totals = members[train].T @ scores[train]  # types × answers
         best = row_argmax(totals)
         best[totals.getnnz(axis=1) == 0] = totals.sum(axis=0).argmax()
-        return one_answer_each(best[type_of[test]], scores.shape[1])
+        return indicator(best[type_of[test]], scores.shape[1])  # all weight on one answer
 
     return baseline
 
