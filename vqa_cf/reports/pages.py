@@ -92,9 +92,11 @@ def render(template: str, audits: Mapping[str, Audit], **context: Any) -> str:
     if any(isinstance(audit.overlap["question"], Balance) for audit in audits.values()):
         plots["overlap"] = plot_url(plot_overlap, audits, series=len(audits))
     *_, audit = audits.values()
-    parts = filter(None, (audit.open_ended, audit.entailment))  # each has a section of its own
-    elsewhere = audit.table["id"].isin([id for part in parts for id in part.table.index])
-    worst = _first_cards(audit, audit.table[~elsewhere])
+    table = audit.table
+    for part in (audit.open_ended, audit.entailment):
+        if part:  # it has a section of its own
+            table = table[~table["id"].isin(part.table.index)]
+    worst = _first_cards(audit, table)
     return templates.get_template(template).render(
         audits=audits, audit=audit, results=results, plots=plots, worst=worst, **context
     )
