@@ -24,7 +24,7 @@ from ..core.options import Floats, Ints
 from ..core.wording import answer_key
 from ..encoders.text import Entailment, NliModel, SpellingEncoder, TextEncoder
 from ..encoders.vision import ImageTextEncoder
-from ..reports.pages import AUDIT_FILES, AuditReport, as_page, render, write_audit
+from ..reports.pages import AUDIT_FILES, AuditReport, render, write_audit, write_page
 from .decisions import Outcome, ReviewState, open_target, per_option
 from vqa_cf.runtime.outputs import (
     FORMAT_VERSION,
@@ -61,12 +61,12 @@ def shared_sets(items: Iterable[Item]) -> list[list[Item]]:
 
 # %% ../../nbs/reference/reviewing/apply.ipynb #6b1b0ef0
 class _Regrouping(OptionSetBuilder):
-    """Also bars the pairs of answers that a reviewer found both right."""
+    """Also bars the pairs of answers, given by their keys, that a reviewer found both right."""
 
     def __init__(
         self,
         items: Sequence[Item],
-        both_right: Collection[tuple[str, str]],  # answer keys
+        both_right: Collection[tuple[str, str]],
         text: TextEncoder,
         checks: Checks,
     ) -> None:
@@ -257,14 +257,13 @@ def _remarks_on_sets(applied: AppliedDecisions, remedy: str, checks: Checks) -> 
 
 
 def _save(report: ReviewReport, source: Dataset, folder: Path) -> None:
-    page = as_page(report._repr_html_(), f"Review of {report.run['name']}")
     with staged(folder, _FILES, source, report.run) as stage:
         report.dataset.write(stage / "dataset.jsonl")
         write_dropped(source.seen_from(folder, source), report.dropped, stage / "dropped.jsonl")
         write_json(report.figures, stage / "review.json")
         write_audit(report.after, stage / "audit.json")
         write_csv(report.after.table, stage / "items.csv")
-        (stage / "report.html").write_text(page, encoding="utf-8")
+        write_page(report._repr_html_(), f"Review of {report.run['name']}", stage)
 
 # %% ../../nbs/reference/reviewing/apply.ipynb #be7f5b39
 def _remedy(broken: str | None, accepted_only: bool) -> str:
@@ -311,11 +310,10 @@ def apply_review(
         device: auto, cpu, cuda or mps.
         **reading: For `load`, such as `images`.
     """
-    state = (
-        source
-        if isinstance(source, ReviewState)
-        else ReviewState(open_target(source, data, **reading), decisions)
-    )
+    if isinstance(source, ReviewState):
+        state = source
+    else:
+        state = ReviewState(open_target(source, data, **reading), decisions)
     remedy, out, target = _remedy(broken, accepted_only), Path(out), state.target
     state.require_current()
     state.refresh()
