@@ -6,132 +6,28 @@
 __all__ = ['debias', 'Forecast', 'dry_run', 'demo']
 
 # %% ../../nbs/reference/api/debias.ipynb #imports
-import logging
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from .audit import audit_with, choose_models, describe, prepare
+from .audit import choose_models, describe, prepare, reported
 from ..core import defaults
 from ..core.files import InputError
-from ..core.items import Dataset, Item
-from ..core.statistics import Estimate
 from ..data.scenes import generate_scenes
 from ..data.writing import file_name
-from ..encoders.llm import LLM, as_llm, connect
-from ..encoders.text import Entailment, MemoizedEncoder, NliModel, SpellingEncoder, TextEncoder
+from ..encoders.llm import LLM, as_llm
+from ..encoders.text import Entailment, NliModel, SpellingEncoder, TextEncoder
 from ..encoders.vision import ImageTextEncoder
-from ..reports.pages import AuditReport
 from ..reports.repair import RepairReport, repair_files
-from ..runtime.outputs import hashed
-from ..shortcuts.baselines import Models
-from vqa_cf.shortcuts.blind_readers import (
-    Blind,
-    guided_by,
-    open_readers,
-    open_request,
-    readable,
-    rotations,
-)
-from ..shortcuts.evidence import BlindReader, gather_evidence
-from ..text.adversaries import held_out_scores
+from ..shortcuts.blind_readers import Blind, open_request, readable, rotations
 from ..text.drafts import prompts_of
-from ..text.editing import Point, Repair, unusable
 from ..text.false_negatives import Checks
-from ..text.llm_repair import Refinement, Refiner
+from ..text.llm_repair import Refiner
 from ..text.matching_pools import MatchingConfig
-from ..text.repair import RepairConfig, Unrepairable, judge, repair, repair_remarks
-
-# %% ../../nbs/reference/api/debias.ipynb #pipeline-steps
-def _first_drafts(
-    llm: LLM,
-    dataset: Dataset,
-    config: RepairConfig,
-    text: TextEncoder,
-    entailment: Entailment | None,
-    image_text: ImageTextEncoder | None,
-    run: dict[str, Any],
-) -> Callable[[Mapping[str, Item]], Refinement]:
-    """Ask for a draft of every item; the result goes on, given the items that the repair kept."""
-    prompts = prompts_of(llm, config.seed)
-    client = connect(llm, run["settings"]["device"], run)
-    run["settings"] |= {"llm_tries": llm.tries, "llm_images": client.model.sees}
-    run["inputs"] += hashed(prompts.files)
-    # Matching's laxer default is for want of candidates, which an LLM does not lack.
-    checks = Checks(entailment, RepairConfig(min_confidence=config.min_confidence).confidence)
-    seeing = image_text if config.strategy == "matching" else None
-    refiner = Refiner(
-        dataset, prompts, llm.model, text, checks, config.matching, seeing, config.seed
-    )
-    refiner.ask(client, llm.tries)
-    return partial(refiner.finish, client, llm.tries)
-
-
-def _second_audit(
-    old: Dataset, repaired: Repair, readers: Sequence[BlindReader], models: Models, seed: int
-) -> AuditReport:
-    asked = {item.id: (item.question, item.choices) for item in old}
-    same = {item.id for item in repaired.dataset if asked[item.id] == (item.question, item.choices)}
-    still = [replace(r.on(same), held_out=r.held_out and not repaired.by_readers) for r in readers]
-    after = audit_with(repaired.dataset, models, seed, still)
-    if not repaired.by_readers:
-        return after
-    scores = held_out_scores([reader for reader in readers if reader.held_out], old.items)
-    vouching = {score.name for score in scores if score.capable}
-    judges = [replace(reader, held_out=True) for reader in still if reader.name in vouching]
-    evidence = gather_evidence(repaired.dataset.items, after.twin_sets, judges)
-    return replace(after, evidence=replace(evidence, readers=scores + after.evidence.readers))
-
-# %% ../../nbs/reference/api/debias.ipynb #pipeline
-_NONE_KEPT = "the strategy could keep no item, and no reply of the LLM passed"
-
-
-def _repair_and_audit(
-    dataset: Dataset,
-    config: RepairConfig,
-    models: Models,
-    entailment: Entailment | None,
-    llm: LLM | None,
-    blind: Blind | Iterable[Blind],
-    run: dict[str, Any],  # the files and models that are used are added to it
-) -> RepairReport:
-    """Audit a data set, repair it, and audit the result."""
-    seed, text, finish = config.seed, MemoizedEncoder(models.text or SpellingEncoder()), None
-    models = replace(models, text=text) if models.text else models
-    config.twins(dataset, models.image_text)  # to refuse hard twins without a model at once
-    if entailment:
-        run["models"]["entailment"] = entailment.name
-    readers = open_readers(blind, dataset, run)
-    if llm is not None:
-        finish = _first_drafts(llm, dataset, config, text, entailment, models.image_text, run)
-    # Before the repair, so that it finds the same embeddings in the cache as a later audit would.
-    before, refinement = audit_with(dataset, models, seed, readers), None
-    try:
-        repaired = repair(dataset, config, text, entailment, models.image_text, readers)
-    except InputError as error:
-        if finish is None or not isinstance(error, Unrepairable):
-            raise InputError(f"{run['name']}: {error}") from None
-        dropped = {item.id: unusable(item) or _NONE_KEPT for item in dataset}
-        repaired = Repair(Dataset([]), dropped, {}, 0, False, (f"Without the LLM, {error}.",))
-    if finish:
-        refinement = finish({item.id: item for item in repaired.dataset})
-        repaired = refinement.applied_to(repaired, dataset, text, seed)
-        if not len(repaired.dataset):
-            raise InputError(f"{run['name']}: {' '.join(repaired.remarks)}")
-
-    logging.getLogger("vqa_cf").info("Checking the result")
-    after = _second_audit(dataset, repaired, readers, models, seed)
-    if keys := guided_by(dataset) + [reader.key for reader in readers if repaired.by_readers]:
-        run["guided_by"] = list(dict.fromkeys(keys))
-    if not repaired.curves and isinstance(probe := after.probes["question_answer"], Estimate):
-        point = Point(len(after.dataset), probe.accuracy, probe.chance)
-        repaired = replace(repaired, curves={config.strategy: [point]})
-    judged = {"before": judge(dataset, text, seed), "after": judge(repaired.dataset, text, seed)}
-    remarks = tuple(repair_remarks(repaired, config, entailment, before, after, bool(readers)))
-    return RepairReport(before, after, repaired, judged, run, remarks, refinement)
+from ..text.pipeline import repair_and_audit
+from ..text.repair import RepairConfig
 
 # %% ../../nbs/reference/api/debias.ipynb #c132b6d5
 def debias(
@@ -214,7 +110,11 @@ def debias(
     run = describe("debias", dataset, models, seed, **config.recorded())
     entailment = NliModel(nli, device) if isinstance(nli, str) else nli
     writer = None if llm is None else as_llm(llm)
-    report = _repair_and_audit(dataset, config, models, entailment, writer, blind, run)
+    done = repair_and_audit(dataset, config, models, entailment, writer, blind, run)
+    before, after = (reported(audit, models, seed) for audit in (done.before, done.after))
+    report = RepairReport(
+        before, after, done.repair, done.judged, run, done.remarks, done.refinement
+    )
     if out is not None:
         report.save(out, to)
     return report

@@ -16,8 +16,16 @@ import pandas as pd
 
 from ..core.items import Dataset
 from ..evaluation.harder_tests import ChangedPriors
-from .pages import AuditReport, card, render, templates, write_audit, write_page
-from .plots import plot_types, plot_url
+from vqa_cf.reports.pages import (
+    AuditReport,
+    card,
+    plot_types,
+    plot_url,
+    render,
+    templates,
+    write_audit,
+    write_page,
+)
 from ..runtime.outputs import FORMAT_VERSION, staged, write_dropped, write_json
 
 # %% ../../nbs/reference/reports/evalsets.ipynb #0314d645

@@ -34,8 +34,17 @@ from vqa_cf.evaluation.metrics import (
     summarise,
 )
 from ..evaluation.predictors import EvaluationSet, OpenPredictor, Predictor, explain, recalls
-from .pages import Card, templates, write_page
-from .plots import BLUE, GREY, RED, label_rows, literal, plot_url
+from vqa_cf.reports.pages import (
+    BLUE,
+    GREY,
+    RED,
+    Card,
+    label_rows,
+    literal,
+    plot_url,
+    templates,
+    write_page,
+)
 from ..runtime.cache import Vectors
 from ..runtime.outputs import FORMAT_VERSION, SCORES, write_json
 from ..training.features import boxes_of

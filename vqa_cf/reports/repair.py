@@ -20,8 +20,17 @@ from matplotlib.axes import Axes
 from ..core.items import Dataset
 from ..core.statistics import Estimate, Result
 from ..data.writing import file_name, write
-from .pages import AUDIT_FILES, AuditReport, card, render, write_audit, write_page
-from .plots import LABELS, RED, plot_url
+from vqa_cf.reports.pages import (
+    AUDIT_FILES,
+    LABELS,
+    RED,
+    AuditReport,
+    card,
+    plot_url,
+    render,
+    write_audit,
+    write_page,
+)
 from ..runtime.distributed import rank
 from ..runtime.outputs import FORMAT_VERSION, staged, write_csv, write_dropped, write_json
 from ..shortcuts.answers import question_types
