@@ -59,7 +59,7 @@ seen_in = {}  # the projection comes from the original training pictures, so all
 def measure(model, name, split):
     items = [item for item in sets[name] if item.split == split]
     if (name, split) not in seen_in:
-        seen_in[name, split] = model.look(items, RegionFeatures(sources, sets[name]))
+        seen_in[name, split] = model.regions_of(items, RegionFeatures(sources, sets[name]))
     seen = seen_in[name, split]
     scores = zip(items, model.learner.score(items, seen), strict=True)
     found = {name: 100 * np.mean([best_option(item, own) == item.answer for item, own in scores])}

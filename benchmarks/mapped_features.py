@@ -63,7 +63,7 @@ def job_of(store, questions, backbone, preset):
     else:
         trainer = ChoiceTrainer(divide(items, True), RegionFeatures(*seen), preset)
         config = make_choice_config("plain", backbone, preset, epochs=1)
-        dataset = ChoiceDataset(trainer.train, trainer.seen, None)
+        dataset = ChoiceDataset(trainer.train, trainer.regions, None)
     return SimpleNamespace(trainer=trainer, config=config, dataset=dataset)
 
 

@@ -138,14 +138,14 @@ def test_a_multiple_choice_step_and_its_scores(on_both, tmp_path, backbone, vill
     trainer = ChoiceTrainer(replace(splits, train=train), source, "small")
     config = make_choice_config("ict", backbone, villa=villa)
     learner = trainer.untrained(config).learner
-    batch = ChoiceDataset(train, trainer.seen, config.parts).batch(range(8))
+    batch = ChoiceDataset(train, trainer.regions, config.parts).batch(range(8))
     assert len(batch.image_triples.pairs) == 8
     check_gradients(on_both, learner, batch)
 
     def results(device):
         own = deepcopy(learner).to(device)
-        (why,) = explain(own, train[:1], [train[0].right_choice], trainer.seen)
-        return np.concatenate([*own.score(train[:4], trainer.seen), why.attention, why.grad_cam])
+        (why,) = explain(own, train[:1], [train[0].right_choice], trainer.regions)
+        return np.concatenate([*own.score(train[:4], trainer.regions), why.attention, why.grad_cam])
 
     np.testing.assert_allclose(*on_both(results), atol=1e-3)
 

@@ -169,8 +169,8 @@ def test_stage_one_is_plain_training_and_seeds_differ(planted):
 def test_an_answer_does_not_depend_on_the_batch(planted, model):
     trained = load_trained(model / "model.safetensors")
     extractor = FeatureExtractor(trained.sources, planted)
-    together = trained.answer(planted.items, extractor)
-    assert [trained.answer([item], extractor)[0] for item in planted.items[:8]] == together[:8]
+    together = trained.answer(extractor, planted.items)
+    assert [trained.answer(extractor, [item])[0] for item in planted.items[:8]] == together[:8]
 
 
 def test_a_diverging_run_stops(cli, planted, tmp_path):

@@ -36,17 +36,16 @@ from ..training.trainers import MODEL, PROGRESS, ScorerPredictor, TrainingJob
 def _assess(job: TrainingJob, model: Any, run: dict[str, Any]) -> ModelReport:
     splits, notes = job.task.splits, job.notes
     test = [i for i in splits.test if (i.right_choice is not None if splits.choices else i.answers)]
-    held_out = EvaluationSet(
-        job.task.dataset, {"val": splits.val} | ({"test": test} if test else {})
-    )
+    scored = {"val": splits.val, "test": test} if test else {"val": splits.val}
+    held_out = EvaluationSet(job.task.dataset, scored)
     if not test:
         notes = [*notes, "The set has no labelled test items; `evaluate` answers any questions."]
     report: ModelReport
     if splits.choices:
-        predictor = ScorerPredictor(model, model.look(held_out.items, job.source))
+        predictor = ScorerPredictor(model, model.regions_of(held_out.items, job.source))
         report = assess_choices(predictor, held_out, run)
     else:
-        report = assess_answers(partial(model.say, job.source), held_out, run)
+        report = assess_answers(partial(model.answer, job.source), held_out, run)
     return replace(report, notes=tuple(notes))
 
 
@@ -136,9 +135,8 @@ def train(
     )
     open_ended = {"loss": loss, "ratios": ratios, "start": start}
     shared = {"preset": preset, "epochs": epochs, "lam": lam, "seed": seed}
-    config = task.config(
-        open_ended, rate, villa, fast, without=without, delta=delta, tau=tau, **shared
-    )
+    ict = {"without": without, "delta": delta, "tau": tau}
+    config = task.config(open_ended, rate, villa, fast, **shared, **ict)
     sources = sources_for(config, bool(features), fast, image_model, text_model)
     job = TrainingJob(task, config, sources, features, device)
 

@@ -227,7 +227,7 @@ class LoadedModel:
     def predictor(self, items: list[Item]) -> Predictor:
         """For these multiple-choice items."""
         if isinstance(self.trained, TrainedScorer) and isinstance(self.images, RegionFeatures):
-            return ScorerPredictor(self.trained, self.trained.look(items, self.images))
+            return ScorerPredictor(self.trained, self.trained.regions_of(items, self.images))
         if self.pretrained is None:
             raise InputError("this model is open-ended, so it cannot pick an option")
         return self.pretrained
@@ -235,7 +235,7 @@ class LoadedModel:
     def open_predictor(self) -> OpenPredictor:
         """For open-ended items."""
         if isinstance(self.trained, Trained) and isinstance(self.images, FeatureExtractor):
-            return partial(self.trained.say, self.images)
+            return partial(self.trained.answer, self.images)
         if not isinstance(self.pretrained, VLMPredictor):
             raise InputError("this model picks an option, so it needs items with 'choices'")
         return self.pretrained.answer

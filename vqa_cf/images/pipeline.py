@@ -79,10 +79,10 @@ def _read_originals(dataset: Dataset, skip_bad: bool) -> tuple[dict[str, Origina
             continue
         if len(set(item.image_names)) > 1:
             skipped[item.id] = "it has several pictures"
+        elif not item.image_names:
+            skipped[item.id] = "it has no picture"
         elif not sound:
-            skipped[item.id] = (
-                "its picture was not found" if item.image_names else "it has no picture"
-            )
+            skipped[item.id] = "its picture was not found"
         else:
             originals[item.id] = sound[0]
             edges = [edge for thing in item.objects or [] for edge in thing.box or ()]
@@ -158,9 +158,8 @@ def _candidates(layout: Layout, relevance: RegionRelevance) -> Iterator[tuple[_H
     for copies in spots:  # open ground first: an object would be spared, and the areas differ
         copies.sort(key=lambda copy: bool(occupied[copy[0].at].mean() > 0.1))
     targets = [layout.holes[n] for n in relevance.irrelevant if layout.boxes[n].area]
-    for target in sorted(targets, key=lambda r: abs(math.log(r.area / anchor.area)))[
-        :_MOST_TARGETS
-    ]:
+    targets.sort(key=lambda target: abs(math.log(target.area / anchor.area)))
+    for target in targets[:_MOST_TARGETS]:
         size = max(anchor.width, target.width), max(anchor.height, target.height)
         for grown, moved in product(_around(anchor, *size, shape), _around(target, *size, shape)):
             plus = _moved((grown, *attached), moved.left - grown.left, moved.top - grown.top)
@@ -187,9 +186,8 @@ _TRIES, _AREA_RATIO = 400, 1.1
 class Pairing:
     """Chooses the holes of I+ and I- for the items of one data set, in turn.
 
-    Args:
-        match: Give I+ holes like those of I-; False removes objects as the paper does.
-        lenient: Follow the paper where no match is found.
+    With `match`, I+ gets holes like those of I-. Otherwise objects are removed as in the paper, as
+    they also are where no match is found, if `lenient`.
     """
 
     def __init__(self, match: bool, lenient: bool = False) -> None:
@@ -197,12 +195,7 @@ class Pairing:
         self._imbalance, self._n = np.zeros(5), 0
 
     def choose(self, layout: Layout, relevance: RegionRelevance) -> RemovalPair | str:
-        """An item's pair, or a sentence that says why it has none.
-
-        Args:
-            layout: Where its objects are.
-            relevance: Which of them its question needs.
-        """
+        """An item's pair, or a sentence that says why it has none."""
         relevant = relevance.relevant
         spare = [n for n in relevance.irrelevant if layout.boxes[n].area]
         if not relevant:
@@ -219,11 +212,9 @@ class Pairing:
                 return matched
         apart = [n for n in spare if layout.removal([layout.holes[n]], spare, relevant)]
         plus = layout.removal([layout.holes[n] for n in apart], apart, relevant)
-        return (
-            RemovalPair(plus, minus)
-            if plus
-            else "removing an irrelevant object would erase another"
-        )
+        if not plus:
+            return "removing an irrelevant object would erase another"
+        return RemovalPair(plus, minus)
 
     def _matched(self, layout: Layout, relevance: RegionRelevance) -> RemovalPair | str:
         phi = cache(lambda holes: hole_position(holes, layout.shape))
@@ -293,7 +284,7 @@ class Painting:
 def _batches(paintings: Mapping[str, Painting]) -> Iterator[dict[str, Painting]]:
     batch, pixels = dict[str, Painting](), 0
     for n, (name, painting) in enumerate(paintings.items(), 1):
-        batch[name], pixels = painting, pixels + int(np.prod(painting.original.shape))
+        batch[name], pixels = painting, pixels + math.prod(painting.original.shape)
         if len(batch) == _BATCH or pixels >= _BATCH_PIXELS or n == len(paintings):
             yield batch
             batch, pixels = {}, 0
@@ -341,9 +332,8 @@ _JOB = "unfinished.json"
 
 def _begin_job(job: Path, run: Mapping[str, Any], items: Sequence[Item]) -> None:
     """Mark the folder as holding an unfinished job, unless it holds another."""
-    data = hashlib.sha256(
-        json.dumps([as_written(i).to_record() for i in items], default=str).encode()
-    )
+    rows = json.dumps([as_written(item).to_record() for item in items], default=str)
+    data = hashlib.sha256(rows.encode())
     settings = {name: value for name, value in run["settings"].items() if name != "device"}
     record = {"format_version": 1, **settings, "models": run["models"], "data": data.hexdigest()}
     if not distributed.rank():
@@ -389,23 +379,13 @@ def make_counterfactuals(
     dataset: Dataset,
     out: Path,
     inpainter: Inpainter,
-    text_model: str | TextEncoder | None,
-    detector: str | Detector | None,
-    settings: Mapping[str, Any],
+    text_model: str | TextEncoder | None,  # None for exact matches alone
+    detector: str | Detector | None,  # None to skip items without boxes
+    settings: Mapping[str, Any],  # `match`, `device`, and all else that the record should hold
     skip_bad: bool = False,
-    seed: int = 0,
+    seed: int = 0,  # only for the record
 ) -> tuple[Dataset, dict[str, str], dict[str, RemovalPair], dict[str, Any]]:
     """Paint I+ and I- for each item that can have them. Call `finish_job` once all is saved.
-
-    Args:
-        dataset: The items, with their pictures.
-        out: The output folder.
-        inpainter: Fills the holes.
-        text_model: For soft relevance; None for exact matches alone.
-        detector: For items without boxes; None to skip them.
-        settings: `match` and `device`, and whatever else the run's record should hold.
-        skip_bad: Leave out items whose picture is broken.
-        seed: For the run's record.
 
     Returns:
         The items with their new fields; why an item was skipped, by id; the pairs, by id; and

@@ -95,10 +95,7 @@ def _judge(item: Item, vectors: dict[str, Vectors]) -> RegionRelevance:
     )
 
 # %% ../../nbs/30_region_selection.ipynb #deff0387
-def find_relevance(
-    items: Sequence[Item],
-    encoder: TextEncoder | None,
-) -> list[RegionRelevance]:
+def find_relevance(items: Sequence[Item], encoder: TextEncoder | None) -> list[RegionRelevance]:
     """Which objects each item's question and answer need, and which they do not.
 
     Args:

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice, pairwise
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import cv2
 import numpy as np
@@ -54,17 +54,12 @@ def _ray(pictures: Tensor, holes: Tensor, axis: int, backwards: bool) -> tuple[T
 
 
 def initial_fills(
-    pictures: Tensor,
-    holes: Tensor,
+    pictures: Tensor,  # (batch, 3, height, width)
+    holes: Tensor,  # (batch, 1, height, width): 1 in the hole
 ) -> tuple[Tensor, Tensor]:
     """Four rays and the smooth fill; none depends on what was in the hole.
 
-    Args:
-        pictures: (batch, 3, height, width).
-        holes: (batch, 1, height, width); 1 in the hole.
-
-    Returns:
-        The fills, (batch, 5, 3, height, width), and their distances d, (batch, 5, height, width).
+    The fills are (batch, 5, 3, height, width), and their distances d (batch, 5, height, width).
     """
     smooth = smooth_fill(pictures, 1 - holes)
     rays = [_ray(smooth, holes, axis, backwards) for axis in (2, 3) for backwards in (False, True)]
@@ -103,27 +98,16 @@ def network_input(pictures: Tensor, holes: Tensor, draft: bool) -> tuple[Tensor,
 # %% ../../nbs/reference/images/spl_parts.ipynb #7c5b0a6b
 @dataclass(frozen=True)
 class Architecture:
-    """The sizes of a generator and its discriminator.
+    """The sizes of a generator and its discriminator."""
 
-    Attributes:
-        size: The side of the square that it works on, in pixels.
-        width: Channels of the image encoder and the decoder.
-        dilations: One for each block of the decoder.
-        prior_zoom: The prior branch and the teacher see the picture this much enlarged.
-        prior_width: Channels of the prior branch.
-        dense_blocks: How many the prior branch has.
-        residual_blocks: How many follow them.
-        discriminator_width: Channels of the discriminator's first layer.
-    """
-
-    size: int
-    width: int
-    dilations: tuple[int, ...]
-    prior_zoom: int
-    prior_width: int
-    dense_blocks: int
-    residual_blocks: int
-    discriminator_width: int
+    size: int  # the side of the square that it works on, in pixels
+    width: int  # channels of the image encoder and the decoder
+    dilations: tuple[int, ...]  # one for each block of the decoder
+    prior_zoom: int  # the prior branch and the teacher see the picture this much enlarged
+    prior_width: int  # channels of the prior branch
+    dense_blocks: int  # in the prior branch
+    residual_blocks: int  # after those
+    discriminator_width: int  # channels of its first layer
 
 
 ARCHITECTURES = {
@@ -298,13 +282,7 @@ def _regions(mask: Mask) -> Iterator[Mask]:
 
 # %% ../../nbs/reference/images/spl_parts.ipynb #2d672e7b
 class Canvas:
-    """Pictures that a function `(image, mask) -> image` paints.
-
-    Args:
-        image: A picture, a batch, or a list of them.
-        mask: Nonzero in the holes; a list if `image` is one.
-        inpainter: It is given both in the form that they have here.
-    """
+    """Pictures, in any form that `tri_pass` takes, which a function of image and mask paints."""
 
     def __init__(self, image: Any, mask: Any, inpainter: Callable[[Any, Any], Any]) -> None:
         if not callable(inpainter):
@@ -364,21 +342,14 @@ def from_square(square: Tensor, picture: Pixels, mask: Mask) -> Pixels:
 _CPU_PIXELS, _GPU_PIXELS = 2**17, 2**22  # in one call of the network
 
 
-@dataclass(frozen=True)
-class _Hole:
+class _Hole(NamedTuple):
     picture: int  # its index
     window: Box
     own: Mask  # of the window; other holes in it are hidden too, but have their own turn
 
 
 class WindowCanvas:
-    """Pictures that SPL paints, in a window around each hole. SPL_p fills the holes at the start.
-
-    Args:
-        image: A picture, a batch, or a list of them.
-        mask: Nonzero in the holes; a list if `image` is one.
-        spl: An `SPL`.
-    """
+    """Pictures that an `SPL` paints, in a window around each hole; SPL_p fills them at once."""
 
     def __init__(self, image: Any, mask: Any, spl: Any) -> None:
         self._images, self._is_list = _masked_images(image, mask), isinstance(image, list | tuple)

@@ -28,29 +28,10 @@ from tqdm.auto import tqdm
 from ..core import defaults
 from ..core.files import InputError, file_hash, open_picture, require_same_job, warn
 from ..core.items import Dataset, Item, Region
-from vqa_cf.images.inpainters import (
-    Box,
-    Inpainter,
-    Shape,
-    Telea,
-    hole_psnr,
-    largest_inside,
-    load_spl,
-    mask_of,
-    remove,
-    silhouette,
-)
+from . import inpainters, spl_parts
+from .inpainters import Box, Inpainter, Shape, mask_of
 from .spl import Generator, discriminator_loss, spl_loss
-from vqa_cf.images.spl_parts import (
-    ARCHITECTURES,
-    CHECKPOINT_KIND,
-    NETWORK_FILES,
-    Architecture,
-    discriminator,
-    load_network,
-    to_square,
-    window_of,
-)
+from .spl_parts import ARCHITECTURES, CHECKPOINT_KIND, NETWORK_FILES, Architecture
 from ..runtime import distributed
 from ..runtime.checkpoints import read_config, restore, save_checkpoint
 from ..runtime.devices import memory_advice, mixed_precision, pick_device
@@ -59,11 +40,7 @@ from ..runtime.pretrained import find_model, loading
 
 # %% ../../nbs/reference/images/spl_training.ipynb #2a96d157
 class Teacher(nn.Module):
-    """A timm network up to its features at stride 8; it never trains.
-
-    Args:
-        name: A timm model on the hub, or a folder.
-    """
+    """A timm network, from the hub or a folder, up to its features at stride 8. It is frozen."""
 
     body: Any
 
@@ -116,14 +93,15 @@ def open_rectangles(
     """The largest rectangle in each uncovered object and in the background, in random order."""
     step = max(1, min(max(shape[:2]) // _GRID, *shape[:2]))
     rows, columns = shape[0] // step, shape[1] // step
-    cover, parts = np.zeros(shape[:2], dtype=np.int16), [silhouette(o, shape) for o in objects]
+    parts = [inpainters.silhouette(thing, shape) for thing in objects]
+    cover = np.zeros(shape[:2], dtype=np.int16)
     for part in parts:
         cover += part
     for n in rng.permutation(len(parts) + 1):
         free = parts[n] & (cover == 1) if n < len(parts) else cover == 0
         if np.count_nonzero(free) >= SMALLEST * free.size:
             cells = free[: rows * step, : columns * step].reshape(rows, step, columns, step)
-            box = Box(*(step * edge for edge in largest_inside(cells.all(1).all(2))))
+            box = Box(*(step * edge for edge in inpainters.largest_inside(cells.all(1).all(2))))
             if box.area >= SMALLEST * free.size:
                 yield box
 
@@ -162,34 +140,23 @@ class InpaintingDataset(TorchDataset[Tensor]):
             holes = [surface_hole(photo.objects, shape, rng)]
         else:  # a second hole at times, as when several objects go at once
             holes = [random_hole(shape, rng) for _ in range(1 + (rng.random() < 0.25))]
-        window = window_of(holes[0], shape, self.size).at
-        square = to_square(picture[window], mask_of(holes, shape)[window], self.size)
+        window = spl_parts.window_of(holes[0], shape, self.size).at
+        square = spl_parts.to_square(picture[window], mask_of(holes, shape)[window], self.size)
         return horizontal_flip(square) if rng.random() < 0.5 else square
 
 # %% ../../nbs/reference/images/spl_training.ipynb #b7e13ec5
 @dataclass(frozen=True)
 class SPLConfig:
-    """A network's sizes, and how to train it.
-
-    Attributes:
-        sizes: Of the generator and the discriminator.
-        steps: Of training; in a preset, of pre-training.
-        batch: Examples in a step, over all processes.
-        lr: The highest learning rate.
-        betas: Adam's.
-        power: 1 for the mean pixel error, or 2 for its root mean square.
-        adversarial: The weight of the adversarial loss, lambda.
-        adversarial_from: The share of the steps that go before the discriminator joins.
-    """
+    """A network's sizes, and how to train it."""
 
     sizes: Architecture
-    steps: int
-    batch: int
-    lr: float
-    betas: tuple[float, float]
-    power: int
-    adversarial: float
-    adversarial_from: float
+    steps: int  # in a preset, of pre-training
+    batch: int  # examples in a step, over all processes
+    lr: float  # the highest learning rate
+    betas: tuple[float, float]  # Adam's
+    power: int  # 1 for the mean pixel error, or 2 for its root mean square
+    adversarial: float  # the weight of the adversarial loss, lambda
+    adversarial_from: float  # the share of the steps that go before the discriminator joins
 
 
 PRESETS = {
@@ -223,7 +190,7 @@ class _GANTrainer:
     ) -> None:
         self.channels = teacher.channels if teacher else 0
         self.generator = deepcopy(pretrained) or Generator(config.sizes, self.channels)
-        self.discriminator, self.power = discriminator(config.sizes), config.power
+        self.discriminator, self.power = spl_parts.discriminator(config.sizes), config.power
         self.teacher, self.pretrained, self.device, self.share = teacher, pretrained, device, share
         for net in (self.generator, self.discriminator, teacher, pretrained):
             if net is not None:
@@ -266,30 +233,20 @@ class _GANTrainer:
 @distributed.distributed_context()
 @memory_advice()
 def train_spl(
-    path: Path,
+    path: Path,  # the checkpoint to write, and to resume from
     examples: InpaintingDataset,
     config: SPLConfig,
-    teacher: Teacher | None,
-    pretrained: Generator | None,
-    settings: Mapping[str, Any],
+    teacher: Teacher | None,  # None to train without the prior loss
+    pretrained: Generator | None,  # SPL_p, to make SPL_f; None to make SPL_p
+    settings: Mapping[str, Any],  # JSON: what else the result depends on
     device: str = "cpu",
 ) -> Generator:
-    """Train one network to its last step.
-
-    Args:
-        path: The checkpoint to write, and to resume from.
-        examples: The windows to learn from, and the seed.
-        config: The sizes, the steps and the optimiser.
-        teacher: None to train without the prior loss.
-        pretrained: SPL_p, to make SPL_f; None to make SPL_p.
-        settings: JSON: what else the result depends on.
-        device: A torch device.
-    """
+    """Train one network to its last step."""
     settings = {**settings, "steps": config.steps, "seed": examples.seed}
     first, rank, count = steps_done(path, settings), distributed.rank(), distributed.world_size()
     distributed.require_same("the run", lambda: (settings, first))
     if first == config.steps:
-        return load_network(path, Generator)
+        return spl_parts.load_network(path, Generator)
     size = max(config.batch, count)
     share = len(range(rank, size, count)) / size
     with torch.random.fork_rng([]):
@@ -376,7 +333,8 @@ def _mean_psnr(inpainter: Inpainter, photos: Sequence[Photo], seed: int) -> floa
         whole.thumbnail((640, 640))
         picture = np.asarray(whole)
         mask = mask_of([random_hole(picture.shape, rng)], picture.shape)
-        scores.append(hole_psnr(remove(inpainter, [picture], [mask])[0], picture, mask))
+        (filled,) = inpainters.remove(inpainter, [picture], [mask])
+        scores.append(inpainters.hole_psnr(filled, picture, mask))
     return float(np.mean(scores))
 
 # %% ../../nbs/reference/images/spl_training.ipynb #f1ff39c8
@@ -387,23 +345,11 @@ def train_networks(
     preset: str,
     steps: int | None,
     finetune_steps: int | None,
-    teacher: str | None,
+    teacher: str | None,  # None to train without the prior loss
     seed: int,
     device: str,
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Pre-train SPL_p and fine-tune SPL_f; give the held-out figures and the run's record.
-
-    Args:
-        dataset: Items with pictures, and with objects if there are any.
-        out: A folder for the two networks.
-        photos: A folder to pre-train on; None for the data set's pictures.
-        preset: A key of `PRESETS`.
-        steps: Of pre-training; None to suit the preset and the photos.
-        finetune_steps: None for an eighth as many.
-        teacher: A timm name or folder; None to train without the prior loss.
-        seed: For the weights and the holes.
-        device: auto, cpu, cuda or mps.
-    """
+    """Do `train_inpainter`'s work, and give the held-out figures and the run's record."""
     if preset not in PRESETS:
         raise InputError(f"unknown preset {preset!r}; choose from {', '.join(PRESETS)}")
     if any(count is not None and count < 1 for count in (steps, finetune_steps)):
@@ -418,13 +364,10 @@ def train_networks(
     steps = steps or min(config.steps, -(-200 * len(general) // config.batch))
     finetune_steps = finetune_steps or max(steps // 8, 1)
     frozen = None if teacher is None else Teacher(teacher)
-    first: dict[str, Any] = {
-        "preset": preset,
-        "teacher": frozen and frozen.name,
-        "photos": _digest(general, False),
-    }
+    models = {"teacher": frozen.name} if frozen else {}
+    first = {"preset": preset, "teacher": models.get("teacher"), "photos": _digest(general, False)}
     second = first | {"pretraining_steps": steps, "data": _digest(own, True)}
-    stages = [
+    stages: list[tuple[dict[str, Photo], SPLConfig, dict[str, Any]]] = [
         (general, replace(config, steps=steps), first),
         (own, replace(config, steps=finetune_steps, lr=config.lr / 5), second),
     ]
@@ -437,11 +380,10 @@ def train_networks(
         examples = InpaintingDataset(list(found.values()), config.sizes.size, net is not None, seed)
         net = train_spl(out / name, examples, stage, frozen, net, settings, device)
 
-    compared: list[Inpainter] = [load_spl(out, defaults.PASSES, device), Telea()]
+    compared = inpainters.load_spl(out, defaults.PASSES, device), inpainters.Telea()
     unseen = list(held_out.values())
     scores = {c.name.partition("@")[0]: _mean_psnr(c, unseen, seed) for c in compared if unseen}
     chosen = {"preset": preset, "steps": steps, "finetune_steps": finetune_steps, "device": device}
-    models = {"teacher": frozen.name} if frozen else {}
     run = describe_run("train-inpainter", dataset, seed, chosen, models)
     run["photos_sha256"] = {"pretraining": first["photos"], "finetuning": second["data"]}
     return {"photos": len(own | general), "held_out": len(unseen), "hole_psnr": scores}, run

@@ -30,9 +30,7 @@ _Token = tuple[int, int]  # its id, and its region or 0
 class SubwordTokenizer:
     """A tokenizer that ties tags to regions, and can be stored in a checkpoint.
 
-    Args:
-        tokenizer: The JSON of a tokenizer from the tokenizers library.
-        marks: The ids of [CLS], [SEP] and [MASK].
+    It takes the JSON of a `tokenizers.Tokenizer`, and the ids of [CLS], [SEP] and [MASK].
     """
 
     def __init__(self, tokenizer: str, marks: Sequence[int]) -> None:
@@ -67,9 +65,10 @@ class SubwordTokenizer:
         """(tokens, 5): each token's pair, its position there, its id, region and segment."""
         tokens, sizes = list[_Token](), []
         for question, option in zip(questions, options, strict=True):
-            asked, said = self._encode(question)[-MAX_QUESTION:], self._encode(option)[:MAX_OPTION]
-            tokens += [(self._cls, 0), *asked, (self._sep, 0), *said, (self._sep, 0)]
-            sizes.append((len(asked) + 2, len(asked) + len(said) + 3))
+            asked = self._encode(question)[-MAX_QUESTION:]
+            offered = self._encode(option)[:MAX_OPTION]
+            tokens += [(self._cls, 0), *asked, (self._sep, 0), *offered, (self._sep, 0)]
+            sizes.append((len(asked) + 2, len(asked) + len(offered) + 3))
         first, total = np.array(sizes).T
         pair = np.repeat(np.arange(len(sizes)), total)
         place = np.arange(len(pair)) - (total.cumsum() - total)[pair]
@@ -100,15 +99,7 @@ def _attend(q: Tensor, k: Tensor, v: Tensor, allowed: Tensor) -> Tensor:
 
 
 class Layer(nn.Module):
-    """One transformer layer over a flat list of tokens.
-
-    Args:
-        width: The numbers in a token.
-        heads: The attention heads.
-        inner: The width of the feed-forward network.
-        dropout: The share of each sublayer's output to drop while training.
-        eps: For the layer norms.
-    """
+    """One transformer layer over a flat list of tokens; `inner` is the feed-forward width."""
 
     def __init__(self, width: int, heads: int, inner: int, dropout: float, eps: float) -> None:
         super().__init__()
@@ -172,9 +163,8 @@ class Grounding(nn.Module):
         present: Tensor,  # (P, K)
     ) -> tuple[Tensor, Tensor]:  # f (P, K, 3) and its soft maximum (P, 3)
         w = self.word(functional.layer_norm(words, words.shape[1:])).float()
-        sums = (
-            w.new_zeros(2 * len(v), _RANK).index_add(0, texts, w) / texts.bincount()[:, None].sqrt()
-        )
+        counts = texts.bincount()[:, None]
+        sums = w.new_zeros(2 * len(v), _RANK).index_add(0, texts, w) / counts.sqrt()
         f = (self.region(v)[:, :, None] * sums.view(len(v), 1, 2, _RANK)).sum(3) / _RANK**0.5
         f = torch.cat([f, f.sum(2, keepdim=True)], 2)
         best = f.masked_fill(~present[..., None], -1e4).logsumexp(1)
@@ -188,29 +178,17 @@ _WAVES, _ROUNDED = 8, 128
 
 @dataclass(frozen=True)
 class TransformerConfig:
-    """All that is needed to build the transformer, beside its tokenizer.
+    """All that is needed to build the transformer, beside its tokenizer."""
 
-    Attributes:
-        form: The input form: uniter or vl-bert.
-        region: The numbers in a region's features.
-        words: The size of the vocabulary.
-        width: The numbers in a token.
-        layers: The transformer layers.
-        heads: The attention heads of each.
-        inner: The width of its feed-forward network.
-        dropout: The share of activations to drop while training.
-        eps: For the layer norms.
-    """
-
-    form: str
-    region: int
-    words: int
-    width: int = 64
+    form: str  # one of FORMS
+    region: int  # the numbers in a region's features
+    words: int  # the size of the vocabulary
+    width: int = 64  # the numbers in a token
     layers: int = 2
     heads: int = 2
-    inner: int = 64
+    inner: int = 64  # the width of each feed-forward network
     dropout: float = 0.0
-    eps: float = 1e-12
+    eps: float = 1e-12  # for the layer norms
 
 
 class Tokens(NamedTuple):
@@ -257,10 +235,8 @@ class TransformerBody(nn.Module):
     def __init__(self, config: TransformerConfig, tokenizer: SubwordTokenizer) -> None:
         super().__init__()
         self.config, self.tokenizer, width = config, tokenizer, config.width
-        self.words, self.places = (
-            nn.Embedding(config.words, width),
-            nn.Embedding(MAX_POSITIONS, width),
-        )
+        self.words = nn.Embedding(config.words, width)
+        self.places = nn.Embedding(MAX_POSITIONS, width)
         self.segments, self.norm = nn.Embedding(2, width), nn.LayerNorm(width, config.eps)
         self.sight, self.region_norm = _RegionEmbedding(config), nn.LayerNorm(width)
         self.region_mark, self.tie = (nn.Parameter(torch.zeros(width)) for _ in range(2))

@@ -45,22 +45,18 @@ class Batch(NamedTuple):
 
     @property
     def heard(self) -> Tensor:
-        """Another name for `attention_mask`."""
         return self.attention_mask
 
     @property
     def present(self) -> Tensor:
-        """Another name for `region_mask`."""
         return self.region_mask
 
     @property
     def photos(self) -> Tensor:
-        """Another name for `image_ids`."""
         return self.image_ids
 
     @property
     def kinds(self) -> Tensor:
-        """Another name for `question_types`."""
         return self.question_types
 
     def to(self, device: str | torch.device) -> "Batch":
@@ -126,9 +122,9 @@ class VQAModel(nn.Module, ABC):
         return self.classify(self.join(batch))
 
 # %% ../../nbs/reference/models/vqa_model.ipynb #7d7bb013
-def random_batch(size: int = 8, width: int = 6, words: int = 9, answers: int = 5) -> Batch:
-    """Noise in the shape of a batch, with four regions and up to three tokens an item."""
-    rows = torch.arange(size)
+def random_batch(size: int = 8, answers: int = 5) -> Batch:
+    """Noise in the shape of a batch, to try a model on: 6 numbers a region or token, 9 words."""
+    rows, width, words = torch.arange(size), 6, 9
     lengths = 1 + rows % 3
     return Batch(
         regions=torch.randn(size, 4, width),
@@ -146,28 +142,16 @@ def random_batch(size: int = 8, width: int = 6, words: int = 9, answers: int = 5
 # %% ../../nbs/reference/models/vqa_model.ipynb #ab1472ce
 @dataclass(frozen=True)
 class BackboneConfig:
-    """The sizes of an UpDn or a SAN.
+    """The sizes of an UpDn or a SAN."""
 
-    Attributes:
-        region: The numbers in a region.
-        token: The numbers in a pretrained token vector; 0 for none.
-        words: How many words get a learned vector; 0 for none.
-        answers: How many answers there are.
-        hidden: The width of the GRU and of the attention.
-        places: The regions of a fixed grid, each of which gets a learned position vector; 0 for
-            detected regions.
-        aligned: Whether tokens, answers and regions share one projection.
-        dropout: On the tokens, and in the classifier.
-    """
-
-    region: int
-    token: int
-    words: int
+    region: int  # the numbers in a region
+    token: int  # the numbers in a pretrained token vector; 0 for none
+    words: int  # how many get a learned vector; 0 for none
     answers: int
-    hidden: int
-    places: int = 0
-    aligned: bool = False
-    dropout: float = 0.2
+    hidden: int  # the width of the GRU and of the attention
+    places: int = 0  # regions of a fixed grid, each with a learned position; 0 for detected ones
+    aligned: bool = False  # whether tokens, answers and regions share one projection
+    dropout: float = 0.2  # on the tokens, and in the classifier
 
     @property
     def joint(self) -> int:
@@ -204,15 +188,12 @@ class Backbone(VQAModel):
         self.sizes, hidden = sizes, sizes.hidden
         self.embed = nn.Embedding(sizes.words, _WORD_WIDTH) if sizes.words else None
         self.gru = nn.GRU(sizes.token + bool(sizes.words) * _WORD_WIDTH, hidden, batch_first=True)
-        self.places = (
-            nn.Parameter(torch.randn(sizes.places, sizes.region) * 0.3) if sizes.places else None
-        )
+        shape = sizes.places, sizes.region
+        self.places = nn.Parameter(torch.randn(shape) * 0.3) if sizes.places else None
         self.alignment = _Alignment(sizes) if sizes.aligned else None
         self.drop, self.norm = nn.Dropout(sizes.dropout), nn.BatchNorm1d(hidden)
-        self.widen, self.out = (
-            nn.Linear(hidden, hidden if sizes.aligned else 2 * hidden),
-            nn.Linear(hidden if sizes.aligned else 2 * hidden, sizes.answers),
-        )
+        inner = hidden if sizes.aligned else 2 * hidden
+        self.widen, self.out = nn.Linear(hidden, inner), nn.Linear(inner, sizes.answers)
         nn.init.constant_(self.out.bias, -math.log(sizes.answers))  # or BCE first learns only this
 
     @abstractmethod

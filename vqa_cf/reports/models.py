@@ -335,7 +335,7 @@ def _cards(
     last = asked.predicted or [*asked.splits.values()][-1]
     items = [item for item in shuffled(last) if asked.dataset.pictures_of(item)][:_CARDS]
     options = [said[item.id]["answer"] for item in items]
-    found = explain(model.trained.learner, items, options, model.seen)
+    found = explain(model.trained.learner, items, options, model.regions)
     return tuple(
         heat_card(item, asked.dataset, own.boxes, own.grad_cam, f"chose “{option[:200]}”")
         for item, option, own in zip(items, options, found, strict=True)
@@ -345,7 +345,7 @@ def _cards(
 def _recall(model: ScorerPredictor, items: Sequence[Item], dataset: Dataset) -> pd.DataFrame:
     boxed = [item for item in items if boxes_of(item) and dataset.pictures_of(item)]
     rights = [item.right_choice or "" for item in boxed]
-    return recalls(boxed, explain(model.trained.learner, boxed, rights, model.seen))
+    return recalls(boxed, explain(model.trained.learner, boxed, rights, model.regions))
 
 
 def assess_choices(

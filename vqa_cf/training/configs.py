@@ -157,32 +157,16 @@ def make_config(
     preset: str = "small",
     loss: str | None = None,
     epochs: int | None = None,
-    lam: float | None = None,
+    lam: float | None = None,  # the method's own weight
     ratios: Sequence[float] | None = None,
     start: int | str | None = None,
     seed: int = 0,
-    items: int = 10**6,
+    items: int = 10**6,  # how many there are to train on; a small set gets more epochs
     without: Collection[str] = (),
     delta: float | None = None,
     tau: float | None = None,
 ) -> TrainingConfig:
-    """Check the options of an open-ended run, and fill in those that are None.
-
-    Args:
-        method: One of `defaults.METHODS`, alone or with +ict; or ict.
-        backbone: updn or san.
-        preset: small or paper.
-        loss: The base loss, bce or ce.
-        epochs: The length of the run.
-        lam: The method's own weight.
-        ratios: The weights of two-stage training's four counterfactuals.
-        start: The first epoch of stage two, or auto.
-        seed: For the weights and the order of the batches.
-        items: How many training items there are; a small set gets more epochs.
-        without: The parts of ICT to switch off.
-        delta: The weight of ICT's contrastive term.
-        tau: Its temperature.
-    """
+    """Check `train`'s options for an open-ended run, and fill in those that are None."""
     base = _base_of(method)
     choose("method", base, (*defaults.METHODS, "ict"))
     ict = _ict_settings(method, ("i+", "i-", "i-ict"), without, delta, tau)
@@ -312,29 +296,13 @@ def make_choice_config(
     without: Collection[str] = (),
     delta: float | None = None,
     tau: float | None = None,
-    lam: float | None = None,
+    lam: float | None = None,  # the share of words that a masking baseline hides
     villa: bool = False,
     seed: int = 0,
-    items: int = 10**6,
-    fast: bool = False,
+    items: int = 10**6,  # how many there are to train on; a small set gets more epochs
+    fast: bool = False,  # whether the model starts without pretrained weights
 ) -> ChoiceConfig:
-    """Check the options of a multiple-choice run, and fill in those that are None.
-
-    Args:
-        method: One of `defaults.CHOICE_METHODS`.
-        backbone: uniter, vl-bert, or own.
-        preset: small or paper.
-        epochs: The length of the run.
-        lr: The learning rate.
-        without: The parts of ICT to switch off.
-        delta: The weight of ICT's contrastive terms.
-        tau: Their temperature.
-        lam: The share of words that a masking baseline hides.
-        villa: Whether to train on perturbed embeddings too.
-        seed: For the weights and the order of the batches.
-        items: How many training items there are; a small set gets more epochs.
-        fast: Whether the model starts without pretrained weights.
-    """
+    """Check `train`'s options for a multiple-choice run, and fill in those that are None."""
     choose("multiple-choice method", method, defaults.CHOICE_METHODS)
     choose("multiple-choice backbone", backbone, (OWN,) if backbone == OWN else FORMS)
     choose("preset", preset, CHOICE_PRESETS)

@@ -13,7 +13,7 @@ import re
 from collections import ChainMap, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import chain, zip_longest
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
@@ -42,10 +42,6 @@ TokenReader = Callable[[Sequence[str]], list[Vectors]]  # for each question: (to
 def picture_of(item: Item) -> str:
     """The name of the image that a model is shown: the item's first, or ""."""
     return next(iter(item.image_names), "")
-
-
-def _no_vectors(questions: Sequence[str], legacy: bool) -> list[Vectors]:
-    return [np.zeros((len(tokens(q, legacy)), 0), dtype=np.float32) for q in questions]
 
 
 def padded(arrays: Sequence[Any]) -> tuple[Tensor, Tensor]:
@@ -79,14 +75,14 @@ class Examples:
         targets: Any = None,
     ) -> None:
         self.items, self.vocabulary, self.targets = items, vocabulary, targets
-        self._regions, self._read = regions, read or partial(_no_vectors, legacy=vocabulary.legacy)
+        self._regions, self._read = regions, read
         self._pictures = [picture_of(item) for item in items]
-        said = [tokens(item.question, vocabulary.legacy) for item in items]
+        split = [tokens(item.question, vocabulary.legacy) for item in items]
         number = {word: n for n, word in enumerate(vocabulary.words)}
-        self._words = [np.array([number.get(word, 0) for word in own]) for own in said]
+        self._words = [np.array([number.get(word, 0) for word in own]) for own in split]
         self._image_ids, self._texts = (
             torch.from_numpy(pd.factorize(np.array(keys, dtype=object))[0])
-            for keys in (self._pictures, [" ".join(own) for own in said])
+            for keys in (self._pictures, [" ".join(own) for own in split])
         )
         self.question_types = torch.tensor(vocabulary.kinds(items))
 
@@ -94,23 +90,21 @@ class Examples:
         return len(self.items)
 
     def batch(self, rows: Sequence[int], instead: Sequence[str | None] = ()) -> Batch:
-        """Make a `Batch`.
-
-        Args:
-            rows: The positions of its items.
-            instead: For each row, the name of another image to show, or None.
-        """
+        """The items at these positions; `instead` names another image to show for each, or None."""
         rows = list(rows)
         names = [other or self._pictures[n] for n, other in zip_longest(rows, instead)]
         regions, region_mask = padded([self._regions[name] for name in names])
-        vectors, attention_mask = padded(self._read([self.items[n].question for n in rows]))
+        words, attention_mask = padded([self._words[n] for n in rows])
+        vectors = torch.zeros(*words.shape, 0)
+        if self._read:  # a text encoder may cut a question into more tokens than it has words
+            vectors, attention_mask = padded(self._read([self.items[n].question for n in rows]))
         targets = torch.zeros(len(rows), len(self.vocabulary.answers))
         if self.targets is not None:
             targets = torch.from_numpy(self.targets[rows].toarray())
         return Batch(
             regions=regions,
             region_mask=region_mask,
-            words=padded([self._words[n] for n in rows])[0],
+            words=words,
             vectors=vectors,
             attention_mask=attention_mask.float(),
             lengths=attention_mask.sum(1),
@@ -269,11 +263,9 @@ class ImageSource:
     ) -> None:
         self.sources, self._dataset, self._features = sources, dataset, features or {}
         self.space: Projection | None = None
-        image = sources.image_model
-        self._grid = (
-            GridEncoder(image, sources.size, sources.cells, device) if image else PixelEncoder()
-        )
-        self.models = {"image": self._grid.name} if image else {}
+        model, size, cells = sources.image_model, sources.size, sources.cells
+        self._grid = GridEncoder(model, size, cells, device) if model else PixelEncoder()
+        self.models = {"image": self._grid.name} if model else {}
         self._where: dict[str, Any] = {}  # a path or a stored id, for each image that is there
         for name, item in {picture_of(item): item for item in dataset}.items():
             if sources.stored:
@@ -319,11 +311,8 @@ class ImageSource:
             items: One item of the data set or more.
         """
         if not any(map(self.sees, items)):
-            place = (
-                "in the feature files"
-                if self.sources.stored
-                else "on disk; give their folder with `images`, or region features with `features`"
-            )
+            advice = "give their folder with `images`, or region features with `features`"
+            place = "in the feature files" if self.sources.stored else f"on disk; {advice}"
             raise InputError(
                 f"item {items[0].id!r}, field 'image': neither {picture_of(items[0])!r} nor the "
                 f"picture of any other item chosen from its split is {place}"
@@ -448,7 +437,6 @@ class FeatureExtractor(ImageSource):
         device: Where the encoders run: auto, cpu, cuda or mps.
 
     Attributes:
-        sources: As given.
         space: The projection, once `fit` or `expect` has set one.
         aligned: Whether words and regions share that projection.
         places: How many regions the grid has, with the whole image; 0 for stored regions.
@@ -548,14 +536,7 @@ def boxes_of(item: Item) -> _Boxes:
 
 
 class RegionFeatures(ImageSource):
-    """Gives the multiple-choice items of one data set their regions, the whole image first.
-
-    Args:
-        sources: The encoders to use.
-        dataset: The items, and the folder of their images.
-        features: Bottom-up regions by image id, if `sources.stored`.
-        device: Where the encoder runs: auto, cpu, cuda or mps.
-    """
+    """Gives the multiple-choice items of one data set their regions, the whole image first."""
 
     def _boxes(self, item: Item) -> _Boxes:
         return boxes_of(item)

@@ -186,10 +186,8 @@ def check_side(
     name: str, inputs: Inputs, ids: Tensor | None, rows: int, constant: float, strict: bool
 ) -> None:
     """Refuse the wrong number of rows, and inputs in which a constant would replace nothing."""
-    for key, values in {
-        name: _tensors(inputs),
-        f"{name}_ids": [] if ids is None else [ids],
-    }.items():
+    given = {name: _tensors(inputs), f"{name}_ids": [] if ids is None else [ids]}
+    for key, values in given.items():
         for t in values:
             if not isinstance(t, Tensor) or t.shape[:1] != (rows,) or (t is ids and t.ndim > 1):
                 raise InputError(

@@ -17,7 +17,6 @@ import torch
 from torch import Tensor, nn
 
 from ..core import defaults
-from ..core.files import InputError
 from ..core.items import Item
 from ..core.options import Floats
 from ..models.layers import MAX_POSITIONS, SubwordTokenizer, Tokens, TransformerConfig
@@ -27,7 +26,7 @@ from ..runtime.devices import in_batches, mixed_precision
 from ..runtime.pretrained import find_model, loading
 from .features import RegionTable, padded
 from .ict import ict_loss
-from .loop import TrainingModule
+from .loop import TrainingModule, require_finite
 from .splits import synthetic
 
 # %% ../../nbs/reference/training/multiple_choice.ipynb #7eb897a4
@@ -45,11 +44,9 @@ class Plan(NamedTuple):
 
 
 def plan_of(item: Item, parts: Collection[str] | None) -> Plan:
-    """The training combinations of an item: Wang et al.'s Figure 7.
+    """The training combinations of a labelled item: Wang et al.'s Figure 7.
 
-    Args:
-        item: A labelled multiple-choice item, with any counterfactuals that it has.
-        parts: Those of `PARTS` that are on; None for the item's options as they stand.
+    `parts` are those of `PARTS` that are on, or None for the item's options as they stand.
     """
     numbers: dict[tuple[str | None, str], int] = {}
 
@@ -119,41 +116,30 @@ def pairs_of(
     return Pairs([item.premise for item, _, _ in shown], [option for *_, option in shown], *tensors)
 
 
+@dataclass
 class ChoiceDataset:
-    """Labelled multiple-choice items, ready to be served in batches.
+    """Labelled multiple-choice items, ready to be served in batches."""
 
-    Args:
-        items: The items, with any counterfactuals that they have.
-        regions: The features of their images.
-        parts: As for `plan_of`.
-    """
-
-    def __init__(
-        self, items: Sequence[Item], regions: RegionTable, parts: Collection[str] | None
-    ) -> None:
-        self.items, self._regions, self._parts = items, regions, parts
+    items: Sequence[Item]
+    regions: RegionTable
+    parts: Collection[str] | None  # as for `plan_of`
 
     def batch(self, rows: Sequence[int]) -> ChoiceBatch:
         """The items at these positions."""
         items = [self.items[row] for row in rows]
-        plans = [plan_of(item, self._parts) for item in items]
+        plans = [plan_of(item, self.parts) for item in items]
         shown = [(i, *pair) for i, plan in zip(items, plans, strict=True) for pair in plan.pairs]
         starts = np.cumsum([0, *(len(plan.pairs) for plan in plans[:-1])]).tolist()
         _, *terms = zip(*plans, strict=True)
-        return ChoiceBatch(pairs_of(shown, self._regions), *(_terms(own, starts) for own in terms))
+        return ChoiceBatch(pairs_of(shown, self.regions), *(_terms(own, starts) for own in terms))
 
 # %% ../../nbs/reference/training/multiple_choice.ipynb #383e7a8d
 @dataclass(frozen=True)
 class ICTLoss:
-    """`vqa_cf.ict_loss` for a `ChoiceBatch`.
+    """`vqa_cf.ict_loss` for a `ChoiceBatch`."""
 
-    Attributes:
-        delta: The weight of the two contrastive terms.
-        tau: Their temperature.
-    """
-
-    delta: float = defaults.DELTA
-    tau: float = defaults.TAU
+    delta: float = defaults.DELTA  # the weight of the two contrastive terms
+    tau: float = defaults.TAU  # their temperature
 
     def __call__(self, result: Scored, batch: ChoiceBatch) -> Tensor:
         _, questions, answers, images = batch
@@ -181,21 +167,14 @@ def hide_words(texts: Sequence[str], share: float) -> list[str]:
 
 
 class ChoiceLearner(TrainingModule):
-    """A scorer with its loss; called on a `ChoiceBatch`, it returns that loss.
-
-    Args:
-        model: A `Scorer`.
-        objective: The loss.
-        blind: Never show the model an image.
-        masks: The shares of the question's and of the options' words to hide while training.
-    """
+    """A `Scorer` with its loss; called on a `ChoiceBatch`, it returns that loss."""
 
     def __init__(
         self,
         model: nn.Module,
         objective: ICTLoss,
-        blind: bool = False,
-        masks: tuple[float, float] = (0, 0),
+        blind: bool = False,  # never show the model an image
+        masks: tuple[float, float] = (0, 0),  # shares of the question's and options' words to hide
     ) -> None:
         super().__init__()
         self.model, self.objective, self.blind, self.masks = model, objective, blind, masks
@@ -227,12 +206,7 @@ class ChoiceLearner(TrainingModule):
             return [own.numpy() for own in torch.split(scores.float().cpu(), sizes)]
 
         found = in_batches(of, items, 64)
-        for item, own in zip(items, found, strict=True):
-            if not np.isfinite(own).all():
-                raise InputError(
-                    f"item {item.id!r}: the model's scores are not finite; its features or the "
-                    "weights hold NaN or infinity"
-                )
+        require_finite(items, (bool(np.isfinite(own).all()) for own in found))
         return found
 
 # %% ../../nbs/reference/training/multiple_choice.ipynb #eea1ce6a
@@ -280,14 +254,7 @@ _FIRST_PLACE = {"bert": 0, "roberta": 2, "xlm-roberta": 2}
 
 
 def from_text_encoder(name: str, form: str, region: int, dropout: float = 0.0) -> SingleStream:
-    """A model that reads text as this encoder does; what concerns regions is untrained.
-
-    Args:
-        name: A BERT or a RoBERTa, on the hub or in a folder.
-        form: The input form: uniter or vl-bert.
-        region: The numbers in a region's features.
-        dropout: The share of activations to drop while training.
-    """
+    """A model that reads text as this BERT or RoBERTa does; what concerns regions is untrained."""
     from transformers import AutoModel, AutoTokenizer
 
     revision = find_model(name).revision

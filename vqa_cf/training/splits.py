@@ -87,11 +87,7 @@ class Splits:
         return hashlib.sha256(json.dumps(rows).encode()).hexdigest()
 
 
-def divide(
-    items: Sequence[Item],
-    choices: bool = False,
-    legacy: bool = False,
-) -> Splits:
+def divide(items: Sequence[Item], choices: bool = False, legacy: bool = False) -> Splits:
     """Take the items' own splits, and draw those that they lack.
 
     Args:
@@ -158,9 +154,8 @@ def _given(item: Item, derived: Item, source: Dataset) -> Item:
     def read(text: str) -> str:
         return without_letter(text, item) if lettered else text
 
-    if derived.question != item.question or not (
-        lettered or derived.right_choice == item.right_choice
-    ):
+    same_answer = lettered or derived.right_choice == item.right_choice
+    if derived.question != item.question or not same_answer:
         raise InputError(f"item {item.id!r} has another question or answer there")
     made, fields = synthetic(derived), dict[str, object]()
     if made.a_minus:
@@ -176,12 +171,7 @@ def _given(item: Item, derived: Item, source: Dataset) -> Item:
 
 
 def with_ads(items: Sequence[Item], derived: Dataset) -> list[Item]:
-    """Give items the counterfactuals that were made from them.
-
-    Args:
-        items: The original training items.
-        derived: A data set that `debias` or `inpaint` made from them.
-    """
+    """Give items the counterfactuals in a data set that `debias` or `inpaint` made from them."""
     name = derived.sources[0] if derived.sources else "the counterfactuals"
     absolute = Dataset([], sources=[path.absolute() for path in derived.sources])
     by_source = {item.source_id or item.id: item for item in derived}

@@ -30,15 +30,8 @@ from ..models.vqa_model import Backbone, BackboneConfig
 from ..runtime.checkpoints import read_config, restore, save_checkpoint
 from ..runtime.pretrained import find_model
 from ..shortcuts.answers import vqa_accuracy
-from vqa_cf.training.configs import (
-    CHOICE_PRESETS,
-    OWN,
-    PRESETS,
-    ChoiceConfig,
-    TrainingConfig,
-    TrainingTask,
-    build,
-)
+from . import configs
+from .configs import ChoiceConfig, TrainingConfig, TrainingTask
 from vqa_cf.training.features import (
     FeatureExtractor,
     Features,
@@ -122,14 +115,7 @@ class _BaseTrainer(ABC):
         checkpoint: Path | None = None,
         identity: Mapping[str, Any] | None = None,
     ) -> Iterator[Epoch]:
-        """Train a model in place, and yield each epoch.
-
-        Args:
-            model: From this trainer's `untrained`.
-            device: auto, cpu, cuda or mps.
-            checkpoint: A file that is written after each epoch, and resumed if it is there.
-            identity: JSON values that must be the same for that file to be resumed.
-        """
+        """Train a model from `untrained` in place, and yield each epoch, as `fit` does."""
         config = model.config
         how = config.schedule, config.seed, device, checkpoint, identity
         return fit(model.learner, self._dataset(config.parts), self.validate, *how)
@@ -154,13 +140,12 @@ class Trained(_TrainedModel):
         own = {"vocabulary": asdict(self.vocabulary), "sizes": asdict(self.sizes)}
         self._write(path, _OPEN_ENDED, own, learner=self.learner)
 
-    def say(self, extractor: FeatureExtractor, items: Sequence[Item], blind: bool) -> list[str]:
-        """The answers, with the images or with a blank for each."""
-        unseen = [item.model_copy(update={"image": None}) for item in items] if blind else items
-        return self.answer(unseen, extractor)
-
-    def answer(self, items: Sequence[Item], extractor: FeatureExtractor) -> list[str]:
-        """The model's answer to each item of the data set that `extractor` was made for."""
+    def answer(
+        self, extractor: FeatureExtractor, items: Sequence[Item], blind: bool = False
+    ) -> list[str]:
+        """The answers to items of the extractor's data set; if `blind`, without their images."""
+        if blind:
+            items = [item.model_copy(update={"image": None}) for item in items]
         extractor.expect(self.space, self.sizes.region, items)
         return self.learner.answer(extractor.examples(items, self.vocabulary, self.sizes.region))
 
@@ -170,23 +155,18 @@ def load_trained(path: Path) -> Trained:
     with _reading(path, _OPEN_ENDED) as (stored, shared):
         words, config = Vocabulary(**stored["vocabulary"]), TrainingConfig(**stored["recipe"])
         sizes = BackboneConfig(**stored["sizes"])
-        learner = build(config, sizes, torch.zeros(len(words.types), sizes.answers), words.types)
+        prior = torch.zeros(len(words.types), sizes.answers)  # restored below
+        learner = configs.build(config, sizes, prior, words.types)
     restore(path, learner=learner, **_space(shared["space"]))
     return Trained(learner=learner, config=config, vocabulary=words, sizes=sizes, **shared)
 
 # %% ../../nbs/reference/training/trainers.ipynb #64e49b97
 class Trainer(_BaseTrainer):
-    """Open-ended train and val items, encoded once for any number of methods and seeds.
-
-    Args:
-        splits: From `divide`.
-        extractor: For the data set that the splits came from. Its projection is fitted here.
-        preset: small or paper.
-    """
+    """Open-ended train and val items, encoded once for any number of methods and seeds."""
 
     def __init__(self, splits: Splits, extractor: FeatureExtractor, preset: str) -> None:
         super().__init__(splits, extractor)
-        items, size = self._items, PRESETS[preset]
+        items, size = self._items, configs.PRESETS[preset]
         self.vocabulary, targets = learn_vocabulary(items, splits.legacy)
         if len(items) < 2:
             raise InputError("too few items: training needs two or more, each with its picture")
@@ -210,7 +190,7 @@ class Trainer(_BaseTrainer):
         """The model that a run starts from."""
         words, sizes = self.vocabulary, self.sizes
         with seeded(config.seed):
-            learner = build(config, sizes, self.train.prior(), words.types)
+            learner = configs.build(config, sizes, self.train.prior(), words.types)
         if isinstance(learner.model, Backbone) and learner.model.alignment:
             vectors = self._source.word_vectors(words.answers)
             learner.model.alignment.answers = torch.from_numpy(vectors)
@@ -219,7 +199,7 @@ class Trainer(_BaseTrainer):
 
     def validate(self, learner: Learner) -> float:
         pairs = zip(learner.answer(self.val), self.val.items, strict=True)
-        return 100 * float(np.mean([vqa_accuracy(said, i.answers or []) for said, i in pairs]))
+        return 100 * float(np.mean([vqa_accuracy(text, i.answers or []) for text, i in pairs]))
 
     def _dataset(self, parts: list[str] | None) -> BatchSource:
         if parts is None:
@@ -227,7 +207,7 @@ class Trainer(_BaseTrainer):
         return PairedExamples(self.train, "i+" in parts, {"i-", "i-ict"} <= set(parts))
 
 # %% ../../nbs/reference/training/trainers.ipynb #fd5ef5d1
-def _mark(item: Item) -> str:
+def _fingerprint(item: Item) -> str:
     asked = json.dumps([item.image, item.premise, item.right_choice])
     return sha256(asked.encode()).hexdigest()[:12]
 
@@ -239,21 +219,21 @@ class TrainedScorer(_TrainedModel):
     learner: ChoiceLearner = field(repr=False)
     config: ChoiceConfig
     width: int  # of a region, as the model takes it
-    taught: frozenset[str] = field(repr=False)  # a hash of each training question and its image
+    trained_on: frozenset[str] = field(repr=False)  # a hash of each question with its image
     legacy: bool = False  # whether it was trained by the first release's rules
 
     def has_seen(self, item: Item) -> bool:
         """Whether the model was trained on this question about this image."""
-        return _mark(item) in self.taught
+        return _fingerprint(item) in self.trained_on
 
     def save(self, path: Path) -> None:
         """Write the model."""
-        own = {"taught": sorted(self.taught), "width": self.width, "legacy": self.legacy}
+        own = {"taught": sorted(self.trained_on), "width": self.width, "legacy": self.legacy}
         if isinstance(model := self.learner.model, SingleStream):
             own |= {"shape": asdict(model.config), "pieces": model.tokenizer.config}
         self._write(path, SCORER, own, model=model)
 
-    def look(self, items: Sequence[Item], source: RegionFeatures) -> RegionTable:
+    def regions_of(self, items: Sequence[Item], source: RegionFeatures) -> RegionTable:
         """The regions of items from the data set that `source` was made for."""
         source.expect(self.space, self.width, items)
         return source.of(items, self.width)
@@ -264,23 +244,23 @@ class ScorerPredictor:
     """A trained scorer with the regions of the items that it will be asked about."""
 
     trained: TrainedScorer
-    seen: RegionTable
+    regions: RegionTable
 
     def choose(self, items: Sequence[Item], blind: bool) -> list[Prediction]:
         """Its picks, with the images or with a blank for each."""
-        return list(map(pick_by, items, self.trained.learner.score(items, self.seen, blind)))
+        return list(map(pick_by, items, self.trained.learner.score(items, self.regions, blind)))
 
 
 def load_scorer(path: Path, own: nn.Module | None = None) -> TrainedScorer:
     """Read a model that `TrainedScorer.save` wrote; the weights of a user's model go into `own`."""
     with _reading(path, SCORER) as (stored, shared):
         config, model = ChoiceConfig(**stored["recipe"]), own
-        if model is None and config.backbone == OWN:
+        if model is None and config.backbone == configs.OWN:
             raise InputError(f"{path}: a model of your own; in Python, pass it as backbone=")
         if model is None:
             shape = TransformerConfig(**stored["shape"])
             model = SingleStream(shape, SubwordTokenizer(**stored["pieces"]))
-        shared |= {"width": stored["width"], "taught": frozenset(stored["taught"])}
+        shared |= {"width": stored["width"], "trained_on": frozenset(stored["taught"])}
     restore(path, model=model, **_space(shared["space"]))
     legacy = stored.get("legacy", True)
     return TrainedScorer(learner=config.learner(model), config=config, legacy=legacy, **shared)
@@ -295,11 +275,7 @@ def _texts(items: Sequence[Item]) -> Iterator[str]:
 class ChoiceTrainer(_BaseTrainer):
     """Multiple-choice train and val items, encoded once for any number of methods and seeds.
 
-    Args:
-        splits: From `divide`, with `choices=True`.
-        source: For the data set that the splits came from. Its projection is fitted here.
-        preset: small or paper.
-        own: A scorer of your own, in place of our transformer.
+    `own` is a user's scorer, to train in place of our transformer.
     """
 
     def __init__(
@@ -307,11 +283,11 @@ class ChoiceTrainer(_BaseTrainer):
     ) -> None:
         super().__init__(splits, source)
         self.train, self.val = self._items, splits.val
-        self._preset, self._own = CHOICE_PRESETS[preset], own
+        self._preset, self._own = configs.CHOICE_PRESETS[preset], own
         if self._pictured and own is None and self._preset.width:
             source.fit(self.train, self._preset.width)
         self.width = self._width()
-        self.seen = source.of([*self.train, *self.val], self.width)
+        self.regions = source.of([*self.train, *self.val], self.width)
 
     def _model(self, form: str) -> nn.Module:
         preset, encoder = self._preset, self._source.sources.text_model
@@ -331,15 +307,15 @@ class ChoiceTrainer(_BaseTrainer):
             learner = config.learner(self._model(config.backbone))
         rest = self._shared()
         rest |= {"width": self.width, "legacy": self._splits.legacy}
-        taught = frozenset(map(_mark, self.train))
-        return TrainedScorer(learner=learner, config=config, taught=taught, **rest)
+        hashes = frozenset(map(_fingerprint, self.train))
+        return TrainedScorer(learner=learner, config=config, trained_on=hashes, **rest)
 
     def validate(self, learner: ChoiceLearner) -> float:
-        pairs = zip(learner.score(self.val, self.seen), self.val, strict=True)
+        pairs = zip(learner.score(self.val, self.regions), self.val, strict=True)
         return 100 * float(np.mean([best_option(i, scores) == i.answer for scores, i in pairs]))
 
     def _dataset(self, parts: list[str] | None) -> BatchSource:
-        return ChoiceDataset(self.train, self.seen, parts)
+        return ChoiceDataset(self.train, self.regions, parts)
 
 # %% ../../nbs/reference/training/trainers.ipynb #5791ed3d
 _log = logging.getLogger("vqa_cf")

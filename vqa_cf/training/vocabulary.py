@@ -60,17 +60,14 @@ class Vocabulary:
         def kind(item: Item) -> int:
             if item.question_type in number:
                 return number[item.question_type]
-            said = tokens(item.question, self.legacy)
-            openings = (" ".join(said[:length]) for length in range(len(said), 0, -1))
+            asked = tokens(item.question, self.legacy)
+            openings = (" ".join(asked[:length]) for length in range(len(asked), 0, -1))
             return next((number[opening] for opening in openings if opening in number), 0)
 
         return [kind(item) for item in items]
 
 
-def learn_vocabulary(
-    train: Sequence[Item],
-    legacy: bool = False,
-) -> tuple[Vocabulary, Any]:
+def learn_vocabulary(train: Sequence[Item], legacy: bool = False) -> tuple[Vocabulary, Any]:
     """Choose a model's words, answers and question types.
 
     Args:
@@ -86,9 +83,9 @@ def learn_vocabulary(
     uses = np.bincount(given.commonest, minlength=len(given.texts))
     repeated = int((uses > 1).sum())
     kept = np.argsort(-uses, kind="stable")[: repeated if repeated > 1 else None][:_MOST_ANSWERS]
-    said = Counter(word for item in train for word in tokens(item.question, legacy))
+    counts = Counter(word for item in train for word in tokens(item.question, legacy))
     vocabulary = Vocabulary(
-        ["", *sorted(word for word, count in said.items() if count >= _RAREST_WORD)],
+        ["", *sorted(word for word, count in counts.items() if count >= _RAREST_WORD)],
         [given.texts[n] for n in kept],
         ["(other)", *sorted(set(question_types(train, legacy)) - {"(other)"})],
         legacy,
