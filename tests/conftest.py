@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import settings
 from llm_server import Server
+from notebook_runner import fork_server
 
 import vqa_cf
 from vqa_cf.cli import main
@@ -21,10 +22,12 @@ def own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("VQA_CF_CACHE", str(tmp_path / "cache"))
 
 
-def pytest_collection_finish():
+def pytest_collection_finish(session):
     # The libraries' objects live until the end, and collecting among them is slow.
     gc.freeze()
     gc.set_threshold(100_000)
+    if any(test.path.stem in ("test_notebooks", "test_processes") for test in session.items):
+        fork_server()
 
 
 def pytest_runtest_setup(item):

@@ -7,24 +7,56 @@ import gc
 import multiprocessing
 import os
 import sys
+from functools import cache
+from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-_context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(
-    [
-        *("nbdev.test", "nbdev.showdoc", "matplotlib_inline.backend_inline", "ipywidgets"),
-        *("sklearn.ensemble", "sklearn.neural_network", "torch._dynamo", "accelerate", "openai"),
-        *("transformers.modeling_utils", "vqa_cf.api.debias", "vqa_cf.api.train"),
-    ]
+_LIBRARIES = (
+    *("nbdev.test", "nbdev.showdoc", "matplotlib_inline.backend_inline", "ipywidgets"),
+    *("sklearn.ensemble", "sklearn.neural_network", "torch._dynamo", "accelerate", "openai"),
+    *("transformers.modeling_utils", "vqa_cf.api.debias", "vqa_cf.api.train"),
 )
+_fork = multiprocessing.get_context("fork")
+
+
+@cache
+def fork_server():
+    """A connection to a copy of this process as it is now, so call this before any test runs.
+
+    multiprocessing's own fork server would import every library a second time.
+    """
+    for name in _LIBRARIES:
+        import_module(name)
+    gc.freeze()  # or each collection would walk, and so copy, all that was loaded
+    ours, theirs = multiprocessing.Pipe()
+    if os.fork():
+        theirs.close()
+        return ours
+    try:
+        ours.close()
+        while True:  # until the tests end, and close the pipe
+            children = [_fork.Process(target=call, args=args) for call, args in theirs.recv()]
+            for child in children:
+                child.start()
+            for child in children:
+                child.join(1800)
+                child.kill()
+                child.join()
+            theirs.send([child.exitcode for child in children])
+    finally:
+        os._exit(0)
+
+
+def run_forked(*calls):
+    """Run each (function, arguments) in a fresh process, all at once, and give their exit codes."""
+    fork_server().send(calls)
+    return fork_server().recv()
 
 
 def _run(notebook, flags, environment, log):
     from nbdev.test import test_nb
 
-    gc.freeze()  # or each collection would walk, and so copy, all that was preloaded
-    gc.set_threshold(100_000)
     os.environ.clear()
     os.environ.update(environment)
     with open(log, "w") as file:
@@ -36,9 +68,6 @@ def _run(notebook, flags, environment, log):
 def run_notebook(notebook, *flags):
     """Raise an `AssertionError` with the traceback unless every cell runs."""
     with TemporaryDirectory() as scratch:
-        log = Path(scratch, "log")
-        log.touch()
-        process = _context.Process(target=_run, args=(notebook, list(flags), dict(os.environ), log))
-        process.start()
-        process.join()
-        assert process.exitcode == 0, log.read_text()
+        (log := Path(scratch, "log")).touch()
+        codes = run_forked((_run, (notebook, list(flags), dict(os.environ), log)))
+        assert codes == [0], log.read_text()

@@ -1,7 +1,6 @@
 """Two CPU processes on loopback, against one."""
 
 import json
-import multiprocessing
 import os
 import signal
 import socket
@@ -12,12 +11,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import launched
-import notebook_runner  # noqa: F401  (it tells the fork server which libraries to load)
 import psutil
 import pytest
 import torch
 from diskcache import Cache
 from jobs import commands, contents, make_inputs, run
+from notebook_runner import run_forked
 from safetensors.torch import load_file
 
 VQA_CF = ("--no_python", Path(sys.executable).with_name("vqa-cf"))
@@ -73,19 +72,9 @@ def by_forking(inputs, out):
     group = {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1"}
     common = os.environ | LOCAL | group | {"MASTER_PORT": str(free_port())}
     logs = [inputs / "stdout", inputs / "stderr"]
-    workers = [
-        multiprocessing.get_context("forkserver").Process(
-            target=launched.as_worker,
-            args=(common | {"RANK": rank, "LOCAL_RANK": rank}, logs, inputs, out),
-            daemon=True,
-        )
-        for rank in "01"
-    ]
-    for worker in workers:
-        worker.start()
-    for worker in workers:
-        worker.join(900)
-    assert [worker.exitcode for worker in workers] == [0, 0], logs[1].read_text()
+    ranks = [common | {"RANK": rank, "LOCAL_RANK": rank} for rank in "01"]
+    codes = run_forked(*((launched.as_worker, (own, logs, inputs, out)) for own in ranks))
+    assert codes == [0, 0], logs[1].read_text()
     return [log.read_text() for log in logs]
 
 
