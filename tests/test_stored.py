@@ -16,7 +16,6 @@ from stored.make import STORED
 
 import vqa_cf
 from vqa_cf.data.region_features import open_features
-from vqa_cf.reports.models import ChoiceReport, ModelReport
 from vqa_cf.reviewing.decisions import ReviewState, open_target
 from vqa_cf.training.splits import count_ads, with_ads
 from vqa_cf.training.trainers import load_trained
@@ -48,13 +47,6 @@ def assert_nothing_is_lost(stored, new):
     assert len(files) > 1
     for path in files:
         assert fields(path) - fields(new / path.name) == set(), path.name
-
-
-@pytest.fixture(autouse=True)
-def no_page(monkeypatch):
-    """No test here reads a model's report.html, and drawing it is most of a small run."""
-    for kind in (ModelReport, ChoiceReport):
-        monkeypatch.setattr(kind, "_repr_html_", lambda report: "")
 
 
 @pytest.fixture
