@@ -105,6 +105,7 @@ Z = torch.ones(2, 3)
     ("wrong", "message"),
     [
         ({"logits": [0.0, 1.0]}, r"`logits` must be \(questions, options\)"),
+        ({"logits": torch.ones(2, 1), "labels": [0, 0]}, "at least two options"),
         ({"labels": [0]}, r"got \(2, 3\) and \(1,\)"),
         ({"labels": [0, 3]}, "from 0 to 2"),
         ({"labels": [0, -100]}, "from 0 to 2"),

@@ -210,6 +210,8 @@ def test_masks_and_token_ids_reach_the_model_and_copies_are_not_counterfactuals(
         ({"image": torch.zeros(7, 4, 6)}, "`image` must be a tensor with a row for each of the 8"),
         ({"question": ["Why?"] * 8}, "`question` must be a tensor"),
         ({"question": torch.zeros(8, 3).long()}, "give their embeddings"),
+        ({"question": {"ids": torch.zeros(8, 3)}}, "or a tuple of such tensors; got dict"),
+        ({"model": torch.zeros(8, 5)}, "not its logits"),
         ({"image_ids": torch.arange(3)}, "`image_ids` must be"),
         ({"labels": torch.arange(8)}, "from 0 to 4"),
         ({"labels": torch.zeros(8)}, "integers of shape"),
@@ -220,6 +222,35 @@ def test_masks_and_token_ids_reach_the_model_and_copies_are_not_counterfactuals(
 def test_a_mistake_is_refused_in_stage_one_already(plain, change, message):
     with pytest.raises(vqa_cf.InputError, match=message):
         vqa_cf.two_stage_loss(**plain | {"stage": 1} | change)
+
+
+def test_a_float_mask_is_named_as_the_cause_of_nan_but_train_keeps_its_own_diagnosis(plain):
+    def model(image, question):
+        words, mask = question
+        return (words * mask).sum(1)[:, :5] / mask.sum(1)
+
+    def loss(words, mask):
+        return vqa_cf.two_stage_loss(**plain | {"model": model, "question": (words, mask)}, stage=2)
+
+    torch.nn.init.zeros_(plain["constants"])
+    words, mask = plain["question"], torch.ones(8, 3, 1)
+    with pytest.raises(vqa_cf.InputError, match="a mask must be bool or integer"):
+        loss(words, mask)
+    assert loss(words, mask.bool()).isfinite() and loss(words * torch.nan, mask).isnan()
+    diverged = TwoStage()
+    diverged.c_i.data.fill_(torch.nan)
+    assert diverged(UpDn(BackboneConfig(6, 6, 9, 5, 8)).eval(), random_batch(answers=5)).isnan()
+
+
+@pytest.mark.filterwarnings("error")
+def test_constants_that_cannot_learn_get_a_warning_in_training(plain):
+    fixed = plain | {"constants": torch.zeros(2), "stage": 1}
+    with pytest.warns(UserWarning, match="cannot learn"):
+        vqa_cf.two_stage_loss(**fixed)
+    vqa_cf.two_stage_loss(**fixed, ratios=(1, 1, 0, 0))
+    vqa_cf.two_stage_loss(**plain, stage=1)
+    with torch.no_grad():
+        vqa_cf.two_stage_loss(**fixed)
 
 
 def test_a_wrapped_model_whose_question_stays_token_ids_trains_with_a_warning():

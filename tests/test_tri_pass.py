@@ -6,7 +6,7 @@ import torch
 from PIL import Image
 
 from vqa_cf import SPL, InputError, tri_pass
-from vqa_cf.images.inpainters import Box, mask_of
+from vqa_cf.images.inpainters import Box, TriPassInpainter, mask_of
 from vqa_cf.images.spl import Generator
 from vqa_cf.images.spl_parts import Architecture
 
@@ -135,6 +135,12 @@ def test_a_picture_comes_out_the_same_alone_as_in_a_list(spl, draft):
     [
         ({"mask": MASK.T}, r"`mask`: expected the shape \(32, 40\)"),
         ({"image": PLANES.numpy()}, "Channels come last in an array"),
+        ({"image": torch.tensor(PICTURE)}, "`image`: .* channels in the wrong place"),
+        ({"image": MASK, "mask": PICTURE}, "swapped"),
+        ({"image": PICTURE.tolist()}, "`image`: .* nested lists"),
+        ({"inpainter": SPL}, r"with `SPL\(\)`"),
+        ({"inpainter": lambda image, mask: image / 255}, "keep the scale"),
+        ({"image": PICTURE / 255, "inpainter": lambda image, mask: image * 255}, "keep the scale"),
         ({"image": [PICTURE] * 2}, "a list of 2 masks"),
         ({"image": PICTURE[0, 0]}, "expected a picture or a batch"),
         ({"image": PICTURE[..., :2]}, "3 channels"),
@@ -148,3 +154,15 @@ def test_a_picture_comes_out_the_same_alone_as_in_a_list(spl, draft):
 def test_mistakes(spl, changes, message):
     with pytest.raises(InputError, match=message):
         tri_pass(**{"image": PICTURE, "mask": MASK, "inpainter": spl} | changes)
+
+
+def test_a_picture_is_not_a_preset():
+    with pytest.raises(InputError, match=r"SPL\(\)\(image, mask\)"):
+        SPL(PICTURE)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_mask_of_everything_gets_a_warning_except_in_the_command(spl):
+    with pytest.warns(UserWarning, match="covers the whole picture"):
+        tri_pass(PICTURE, MASK + 0.01, Recorder(), passes=[1])
+    TriPassInpainter(spl, []).fill([PICTURE], [MASK | True])

@@ -31,7 +31,8 @@ def tri_pass(
         mask: (height, width), nonzero in the hole; or a batch or a list, like `image`.
         inpainter: An `SPL`, whose SPL_p fills the holes before SPL_f makes the passes. Or any
             function `(image, mask) -> image`, which gets both in the form given here, with the
-            masked pixels set to 0; it fills the holes first if the first pass would not.
+            masked pixels set to 0, and must keep the image's scale (0 to 1, or 0 to 255). It
+            fills the holes first if the first pass would not.
         passes: The number of blocks in each pass.
         draft: Show the inpainter a block's earlier paint, where the paper masks the block.
         return_passes: Return a list with the image after each pass.
@@ -44,8 +45,8 @@ def tri_pass(
     if isinstance(canvas, Canvas) and passes[:1] != (1,):
         canvas.repaint()  # blocks need a first fill around them
     for count in passes:
-        for kth_blocks in zip(*(blocks(region, count) for region in canvas.regions), strict=True):
-            canvas.repaint(kth_blocks if count > 1 else None, draft)
+        for one_of_each in zip(*(blocks(region, count) for region in canvas.regions), strict=True):
+            canvas.repaint(one_of_each if count > 1 else None, draft)
         if return_passes:
             results.append(canvas.result())
     return results if return_passes else canvas.result()

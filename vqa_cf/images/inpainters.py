@@ -9,6 +9,7 @@ __all__ = ['Pixels', 'Mask', 'Shape', 'Box', 'mask_of', 'bounds', 'box_of', 'sil
 
 # %% ../../nbs/reference/images/inpainters.ipynb #imports
 import math
+import warnings
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -327,7 +328,10 @@ class TriPassInpainter:
     def fill(self, pictures: Sequence[Pixels], masks: Sequence[Mask]) -> list[Pixels]:
         from vqa_cf.images.autoregression import tri_pass
 
-        return list(tri_pass(list(pictures), list(masks), self.spl, passes=self.passes, draft=True))
+        with warnings.catch_warnings():  # an object's box may really be the whole picture
+            warnings.filterwarnings("ignore", "`mask` covers the whole picture")
+            done = tri_pass(list(pictures), list(masks), self.spl, passes=self.passes, draft=True)
+        return list(done)
 
 
 def load_spl(folder: Path, passes: Sequence[int], device: str) -> TriPassInpainter:

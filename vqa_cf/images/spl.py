@@ -142,6 +142,8 @@ class SPL(nn.Module):
 
     def __init__(self, preset: str = defaults.INPAINTER_PRESET) -> None:
         super().__init__()
+        if not isinstance(preset, str | Path):
+            raise InputError("`preset` must be a name; to paint, call `SPL()(image, mask)`")
         if preset not in ARCHITECTURES:
             raise InputError(
                 f"unknown preset {preset!r}; choose from {', '.join(ARCHITECTURES)}, or give a "

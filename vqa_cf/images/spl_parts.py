@@ -8,6 +8,7 @@ __all__ = ['INPUT_CHANNELS', 'ARCHITECTURES', 'CHECKPOINT_KIND', 'NETWORK_FILES'
            'load_network', 'Canvas', 'window_of', 'to_square', 'from_square', 'WindowCanvas']
 
 # %% ../../nbs/reference/images/spl_parts.ipynb #imports
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -214,14 +215,28 @@ class _MaskedImage:
         pixels = self._standard(image)
         batch, height, width = pixels.shape[:3]
         if _sides(self._given_mask.shape) not in map(_sides, ([height, width], pixels.shape[:3])):
-            raise InputError(
-                f"`mask`: expected the shape {height, width}, as in an image of {self._shape}; got "
-                f"{tuple(self._given_mask.shape)}. Channels come last in an array, and before the "
-                "height in a tensor"
-            )
+            raise InputError(self._mismatch(tuple(self._given_mask.shape), (height, width)))
         holes = self._given_mask.reshape(-1, height, width, 1) != 0
+        if holes.flatten(1).all(1).any():
+            warnings.warn(
+                "`mask` covers the whole picture, since every value but 0 is a hole; for a soft "
+                "mask, pass `mask > 0.5`",
+                stacklevel=2,
+            )
         self.mask = holes.to(pixels.device).expand(batch, -1, -1, -1)
         self.pixels = pixels.masked_fill(self.mask, 0)
+
+    def _mismatch(self, mask: tuple[int, ...], expected: tuple[int, int]) -> str:
+        """Which argument is at fault when the shapes disagree."""
+        image = self._shape
+        if len(_sides(mask)) > len(_sides(image)):
+            return f"`image` is {image} and `mask` is {mask}: are they swapped?"
+        if _sides(mask)[-2:] == list(image[-3:-1] if self._is_planar else image[-2:]):
+            return (
+                f"`image`: the shape {image} has its channels in the wrong place. Channels come "
+                "last in an array, and before the height in a tensor"
+            )
+        return f"`mask`: expected the shape {expected}, as in an image of {image}; got {mask}"
 
     def _standard(self, image: Tensor) -> Tensor:
         image = image[..., None] if image.ndim == 2 else image
@@ -239,10 +254,18 @@ class _MaskedImage:
         given = self._given_mask  # times the part, so that its dtype and its values stay
         mask = given * part.flatten()[: given.numel()].reshape(given.shape).to(given.device)
         image = self.as_given(self.pixels if draft else self.pixels.masked_fill(part, 0))
+        was = float(_tensor(image).float().max())  # before the inpainter can write to it
         result = inpainter(image, mask if self._are_tensors[1] else mask.numpy())
         if (shape := tuple(np.shape(result))) != self._shape:
             raise InputError(f"`inpainter`: expected a result of {self._shape}; got {shape}")
         new = self._standard(_tensor(result))
+        now = float(new.float().max())
+        pairs = (self.pixels, was, now), (new, now, was)
+        if any(x.is_floating_point() and 0 < own < 1.5 and other > 16 for x, own, other in pairs):
+            raise InputError(
+                f"`inpainter`: given values up to {was:.3g}, it returned values up to {now:.3g}; "
+                "it must keep the scale of `image`, whether that is 0 to 1 or 0 to 255"
+            )
         if new.is_floating_point() and not self.pixels.is_floating_point():
             limits = torch.iinfo(self.pixels.dtype)
             new = new.round().clamp(limits.min, limits.max)
@@ -268,6 +291,12 @@ class _MaskedImage:
 
 
 def _masked_images(image: Any, mask: Any) -> list[_MaskedImage]:
+    for each in image if isinstance(image, list | tuple) else [image]:
+        if not hasattr(each, "__array__") and not hasattr(each, "__array_interface__"):
+            raise InputError(
+                "`image`: expected an array, a tensor or a PIL image, or a list of those; got "
+                f"{type(each).__name__}. Turn nested lists into an array first"
+            )
     if not isinstance(image, list | tuple):
         return [_MaskedImage(image, mask)]
     if not isinstance(mask, list | tuple) or len(mask) != len(image):
@@ -285,8 +314,11 @@ class Canvas:
     """Pictures, in any form that `tri_pass` takes, which a function of image and mask paints."""
 
     def __init__(self, image: Any, mask: Any, inpainter: Callable[[Any, Any], Any]) -> None:
-        if not callable(inpainter):
-            raise InputError("`inpainter`: expected an SPL, or a function of an image and a mask")
+        if not callable(inpainter) or isinstance(inpainter, type):
+            raise InputError(
+                "`inpainter`: expected an SPL, or a function of an image and a mask; make an SPL "
+                "with `SPL()` or `SPL.from_pretrained(folder)`"
+            )
         self._images, self._inpainter = _masked_images(image, mask), inpainter
         self._is_list = isinstance(image, list | tuple)
         self._rows = [

@@ -111,6 +111,8 @@ def checked_options(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
             "`logits` must be (questions, options), and `labels` (questions,); got "
             f"{tuple(logits.shape)} and {tuple(labels.shape)}"
         )
+    if logits.shape[1] < 2:
+        raise InputError("`logits` needs at least two options: reshape it to (questions, options)")
     if labels.is_floating_point() or ((labels < 0) | (labels >= logits.shape[1])).any():
         raise InputError(f"`labels` must be whole numbers from 0 to {logits.shape[1] - 1}")
     return logits, labels.long()

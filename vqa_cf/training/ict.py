@@ -33,7 +33,7 @@ def ict_loss(
     """The loss of intra-sample counterfactual training (ICT): Wang et al.'s Eq. 4.
 
     Args:
-        logits: (questions, options); each option's score. Pad a short question with -inf.
+        logits: (questions, options); the scores of two or more options. Pad a short row with -inf.
         labels: (questions,); the number of the right option.
         answers: The embeddings of (I, Q, A), (I, Q, A+) and (I, Q, A-), each (items, width). The
             last may be (items, negatives, width). Without an A+, give the first twice.

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Loss', 'LOSSES', 'Inputs', 'bce', 'Method', 'rows_of', 'filled', 'row_ids', 'Counterfactual', 'forward_together',
-           'base_loss', 'choose', 'check_settings', 'check_side', 'soft_scores']
+           'base_loss', 'choose', 'check_settings', 'check_finite', 'check_side', 'soft_scores']
 
 # %% ../../nbs/reference/training/methods.ipynb #imports
 import math
@@ -175,10 +175,22 @@ def check_settings(stage: int, ratios: Sequence[float], constants: Inputs) -> No
         raise InputError(f"`ratios` must be four numbers, 0 or more; got {ratios}")
     is_vector = isinstance(constants, Tensor) and constants.ndim == 1
     pair = constants if is_vector or isinstance(constants, tuple | list) else ()
+    advice = "make `nn.Parameter(torch.zeros(2))`, and give it to your optimiser too"
     if any(ratios[2:]) and [isinstance(c, Tensor) and c.shape for c in pair] != [(), ()]:
+        raise InputError(f"`constants` must be two learned numbers: {advice}")
+    used = [c for c, ratio in zip(pair, ratios[2:], strict=False) if ratio]
+    if torch.is_grad_enabled() and not all(c.requires_grad for c in used):
+        warnings.warn(f"`constants` gets no gradient, so it cannot learn: {advice}", stacklevel=3)
+
+
+def check_finite(model: object, real: Tensor, wrong: Tensor) -> None:
+    """Refuse a model that only the counterfactuals break; `fit` diagnoses a `VQAModel` itself."""
+    in_fit = isinstance(getattr(model, "__self__", None), VQAModel)
+    if not in_fit and not wrong.softmax(1).isfinite().all() and real.softmax(1).isfinite().all():
         raise InputError(
-            "`constants` must be two learned numbers: make `nn.Parameter(torch.zeros(2))`, and "
-            "give it to your optimiser too"
+            "the logits are finite for the real pairs but not for the counterfactuals. `constants` "
+            "overwrite every float in `image` and `question`, so a mask must be bool or integer, "
+            "and `model` must not divide by the length of a vector of zeros"
         )
 
 
@@ -190,8 +202,9 @@ def check_side(
     for key, values in given.items():
         for t in values:
             if not isinstance(t, Tensor) or t.shape[:1] != (rows,) or (t is ids and t.ndim > 1):
+                several = ", or a tuple of such tensors" if key == name else ""
                 raise InputError(
-                    f"`{key}` must be a tensor with a row for each of the {rows} labels; "
+                    f"`{key}` must be a tensor with a row for each of the {rows} labels{several}; "
                     f"got {_described(t)}"
                 )
     if constant and not any(t.is_floating_point() for t in _tensors(inputs)):

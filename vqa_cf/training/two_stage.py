@@ -13,6 +13,7 @@ import torch
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor, nn
 
+from ..core.files import InputError
 from ..models.vqa_model import Batch, VQAModel
 from vqa_cf.training.methods import (
     Counterfactual,
@@ -21,6 +22,7 @@ from vqa_cf.training.methods import (
     Method,
     base_loss,
     bce,
+    check_finite,
     check_settings,
     check_side,
     filled,
@@ -101,19 +103,24 @@ def two_stage_loss(
 
     Args:
         model: Called as `model(image, question)`, once, on up to 5B pairs. It gives their logits.
-        image: Features, (B, ...), or a tuple such as features and their mask.
+        image: Features, (B, ...), or a tuple such as features and their mask. A mask must be bool
+            or integer, because a constant overwrites every float.
         question: Embeddings, (B, ...), or such a tuple. Token ids need a fourth ratio of 0.
         labels: Class indices, (B,), or soft scores from 0 to 1, (B, answers).
         stage: 1 for the base loss alone; 2 to add the counterfactual terms.
         constants: c_i and c_q: `nn.Parameter(torch.zeros(2))`, which your optimiser must train.
-        loss: The base loss: ce, bce, or a function of logits and soft scores.
+        loss: The base loss: ce; bce, which is summed over the answers; or a function of logits
+            and soft scores.
         weight: λ. Without it, the `train` command's: 3 with bce, and otherwise 1.2.
         ratios: Of the shuffled image, shuffled question, constant image and constant question.
         image_ids: (B,); equal where the image is the same. Without them, rows are compared.
         question_ids: (B,); the same for the questions.
-        classifier: Turns joint vectors into logits. With it, `model` gives joint vectors and is
-            called once for each variant, which saves memory. Any BatchNorm belongs in here.
+        classifier: The model's last layers. With it, `model` stops at one joint vector for each
+            pair, and is called once for each variant, which saves memory. Any BatchNorm belongs
+            in here, or in an encoder that you run before this call.
     """
+    if not callable(model):
+        raise InputError("`model` must be the model itself, not its logits: it is run on new pairs")
     (base, lam), size = base_loss(loss, weight), len(labels)
     check_settings(stage, ratios, constants)
     check_side("image", image, image_ids, size, ratios[2], strict=classifier is None)
@@ -122,6 +129,7 @@ def two_stage_loss(
     r = Ratios(*ratios) if stage == 2 else Ratios(0, 0, 0, 0)
     pairs = counterfactuals(image, question, size, r, constants, (image_ids, question_ids))
     real, wrong, owner, shares = forward_together(model, classifier, (image, question), pairs, size)
+    check_finite(model, real, wrong)
     targets = soft_scores(labels, real)
     p = probability_of_answer(wrong, targets[owner])
     return base(real, targets) + lam * p @ shares.to(p.dtype)
