@@ -180,6 +180,8 @@ def test_overlap_takes_one_item_or_many_in_any_container():
     assert str(one) == "Shared n-grams: [0, 3, 1]; the right option loses"
     labels = vqa_cf.overlap(["red", "kite"], ["a red kite", "a dog"])
     assert (labels.counts, labels.win) == ([2, 0], None)  # no n-gram spans two labels
+    assert vqa_cf.overlap(["dog"], ["[dog]", "[cat]"]).counts == [1, 0]
+    assert vqa_cf.overlap("Which has a dog?", ["['dog']", "['cat']"]).counts == [1, 0]
 
 
 @pytest.mark.parametrize(
@@ -189,6 +191,8 @@ def test_overlap_takes_one_item_or_many_in_any_container():
         (("Who?", "a cook"), "`options`: expected a list"),
         (("Who?", ["a cook"]), "two or more"),
         ((["Who?"], [[1, 2]]), "`options`: expected text"),
+        ((QUESTIONS, list(map(str, OPTIONS)), 0), "ast.literal_eval"),
+        ((pd.Series(QUESTIONS), pd.Series(map("|".join, OPTIONS))), "a list for each item"),
         (("Who", OPTIONS), "`premises`: expected a list"),
         ((["Who?", np.nan, "Why?"], OPTIONS), "`premises`: expected a list; got nan"),
         ((QUESTIONS, OPTIONS, [0, 1]), "`answers` has 2 items, but `options` has 3"),

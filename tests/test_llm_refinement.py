@@ -290,6 +290,22 @@ def test_refine_reports_every_attempt_and_never_caches_a_function(tmp_path):
     assert shown in llm.prompts[0] and not (tmp_path / "cache").exists()
 
 
+def test_an_attempt_has_its_reply_and_the_reason_that_it_was_unusable():
+    reasons = {
+        "Dog and hen.": "it holds no valid JSON object",
+        '{"distractors": ["dog", "hen"]}': 'in its JSON, "rewording" is missing',
+        draft(["dog", None]): 'in its JSON, "distractors" has the wrong type',
+        draft(["dog"]): "it must have 2 distractors, not 1",
+        "Sorry, I can't help": "refused",
+    }
+    replies = [*reasons, draft(["dog", "hen"], "one cat")]
+    attempts = refine(llm := replying(*replies), tries=6).attempts
+    assert [attempt.reply for attempt in attempts] == replies
+    for attempt, reason in zip(attempts[:-1], reasons.values(), strict=True):
+        assert attempt.objections[0].message == f"The reply was unusable: {reason}."
+    assert llm.prompts[1] == llm.prompts[2] == llm.prompts[3]  # the LLM is told the whole shape
+
+
 def test_refine_keeps_what_has_passed_when_the_tries_are_spent():
     failed = refine(replying(*[draft(["cat", "hen"])] * 2), tries=2)
     assert (failed.accepted, failed.options, failed.rewording) == (
@@ -333,6 +349,7 @@ def test_refine_asks_the_entailment_model():
         ({"answer": 0}, "`answer` must be a string"),
         ({"answer": " "}, "right answer is blank"),
         ({"distractors": "jug"}, "`distractors` must be a list of strings"),
+        ({"distractors": ["jug", "Cat."]}, "holds the right answer, 'cat'"),
         ({"distractors": []}, "1 to 25 options; got 0"),
         ({"distractors": ["jug", "None of the above"]}, "speaks of the others"),
         ({"question": "Why? " * 1000}, "over 4,000 characters"),

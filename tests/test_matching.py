@@ -82,8 +82,8 @@ def test_lists_and_tensors_give_the_same_donors_as_arrays(convert):
         ({"relevance": 0.5}, "`relevance` must have shape"),
         ({"relevance": []}, "`relevance` must have shape"),
         ({"relevance": [[1, 0], [1]]}, "`relevance` must be a square matrix of numbers"),
-        ({"relevance": -np.ones((6, 6))}, "`relevance` must be from 0 to 1"),
-        ({"similarity": np.ones((5, 5))}, "`similarity` must have shape"),
+        ({"relevance": -np.ones((6, 6))}, "`relevance` must be from 0 to 1.*Rescale cosines"),
+        ({"similarity": np.ones((5, 5))}, r"`similarity` .* \(6, 6\), like `relevance`"),
         ({"similarity": np.full((6, 6), np.nan)}, "`similarity` must be from -1 to 1"),
         ({"visual": np.full((6, 6), 30)}, "`visual` must be from 0 to 1"),
         ({"rounds": 6}, "less than the number of items, which is 6"),
@@ -95,6 +95,21 @@ def test_scores_that_cannot_be_matched_are_refused(change, message):
     good = dict(zip(("relevance", "similarity", "visual"), scores(), strict=True))
     with pytest.raises(InputError, match=message):
         vqa_cf.adversarial_matching(**good | change)
+
+
+@pytest.mark.filterwarnings("error:.*got a distractor")
+def test_a_repeated_answer_is_warned_of_unless_the_pipeline_filters_it():
+    answers = np.array(["yes", "yes", "yes", "no", "two", "red"])
+    relevance, same = np.ones((6, 6)), answers[:, None] == answers
+    for similarity in (same, 0.97 * same):
+        with pytest.warns(UserWarning, match="of 6 items got a distractor"):
+            vqa_cf.adversarial_matching(relevance, similarity)
+    vqa_cf.adversarial_matching(relevance, same, rounds=1)
+    items = (
+        Item(id=n, question="What?", choices=[answer, "a", "b", "c"], answer=0)
+        for n, answer in enumerate(answers.tolist())
+    )
+    match(Dataset(items), TEXT, None, PAPER)
 
 
 def test_the_pipeline_takes_its_donors_from_the_public_function(monkeypatch):

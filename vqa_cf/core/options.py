@@ -7,6 +7,7 @@ __all__ = ['Floats', 'Ints', 'SMALL', 'Options', 'indicator', 'bag', 'is_large',
            'nearest_other', 'best_option', 'Prediction', 'pick_by', 'PlainItems', 'check_choices']
 
 # %% ../../nbs/reference/core/options.ipynb #imports
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
@@ -250,12 +251,23 @@ def _as_texts(value: Any, name: str) -> list[str]:
     return texts
 
 
+def _is_printed_list(text: Any) -> bool:
+    return isinstance(text, str) and bool(re.fullmatch(r"(?s)[\[(].*[,'\"].*[\])]", text.strip()))
+
+
 def check_choices(premises: Any, options: Any, answers: Any) -> PlainItems:
     """The arguments of `overlap`, as lists for one or more items."""
+    series = isinstance(premises, pd.Series) and isinstance(options, pd.Series)
+    columns = series and premises.index.equals(options.index)
     options = _as_list(options, "options")
     if not options:
         raise InputError("`options` is empty")
     if single := isinstance(options[0], str):
+        if columns or (not isinstance(premises, str) and all(map(_is_printed_list, options))):
+            raise InputError(
+                f"`options` needs a list for each item, but has text such as {options[0]!r:.60}; "
+                "parse a CSV's column first, with `.map(ast.literal_eval)` or `.str.split(...)`"
+            )
         premises, options, answers = [premises], [options], None if answers is None else [answers]
     choices = [_as_texts(own, "options") for own in options]
     if min(map(len, choices)) < 2:

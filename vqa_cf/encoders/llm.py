@@ -170,6 +170,9 @@ class ParsedReply(Generic[_Value]):
 
     value: _Value | None = None
     faults: list[str] = field(default_factory=list)
+    # By the try's number: its text, and why it was malformed. The cache keeps only the last text.
+    texts: dict[int, str] = field(default_factory=dict, compare=False)
+    reasons: dict[int, str] = field(default_factory=dict, compare=False)
 
 
 def _again(request: Request, reason: str, tried: int) -> Request:
@@ -198,7 +201,7 @@ class ChatClient:
     def _recall(self, entry: bytes | None, parse: Callable[[str], _Value]) -> ParsedReply[_Value]:
         try:
             text, faults = json.loads(entry or b"")
-            answer = ParsedReply(parse(text), faults)
+            answer = ParsedReply(parse(text), faults, {len(faults): text})
         except ValueError:
             return ParsedReply()
         self.usage.cached += 1
@@ -209,8 +212,9 @@ class ChatClient:
     ) -> list[ParsedReply[_Value]]:
         """Get a parsed reply to each request, or the faults that prevented one.
 
-        `parse` reads a reply, given its request's number, or raises `ValueError`. `tries` has the
-        most times to send each request. Under a cap, the first requests are sent.
+        `parse` reads a reply, given its request's number, or raises `ValueError`: the model is told
+        the error, and the user its cause if it has one. `tries` has the most times to send each
+        request. Under a cap, the first requests are sent.
         """
         keys = [self._key(request) for request in requests]
         with open_cache() if self._cached else nullcontext(dict[str, bytes]()) as cache:
@@ -225,10 +229,13 @@ class ChatClient:
                 batch, waiting = [waiting[n] for n in sent], {}
                 for place, reply in self._send(batch):
                     n, reason = sent[place], reply.fault
+                    answers[n].texts[tried := len(answers[n].faults)] = reply.text
                     try:
                         answers[n].value = None if reason else parse(n, reply.text)
                     except ValueError as error:
                         reason = str(error)
+                        if not is_refusal(reply.text):
+                            answers[n].reasons[tried] = str(error.__cause__ or error)
                     if reason is None:
                         entry = json.dumps([reply.text, answers[n].faults])
                         cache.update({keys[n]: entry.encode()})

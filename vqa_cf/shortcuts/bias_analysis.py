@@ -103,7 +103,8 @@ def overlap(
 
     Args:
         premises: An item's question. For its image, give the list of its object labels.
-        options: An item's two or more options.
+        options: An item's two or more options. A column that was read from a CSV holds text, so
+            parse it into lists first.
         answers: The index of an item's right option, from 0.
         n: The longest n-gram, in words.
     """

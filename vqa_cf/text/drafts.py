@@ -24,7 +24,7 @@ from pydantic import BaseModel, ValidationError
 from ..core.files import InputError, located, read_rows, require_file
 from ..core.items import MAX_CHOICES, Item, Region
 from ..core.options import Floats, Options
-from ..core.wording import TAG, answer_key, is_fixed, ngrams, untag, words
+from ..core.wording import TAG, answer_key, is_fixed, ngrams, option_key, untag, words
 from ..encoders.llm import CAPPED, LLM, ParsedReply, Request, Turn, is_refusal, quoted
 from ..encoders.text import Entailment, NliModel, SentenceEncoder, SpellingEncoder, TextEncoder
 from ..shortcuts.auditing import BY_LLM
@@ -79,12 +79,21 @@ class Draft(BaseModel):
     rewording: str
 
 
+def _why_unreadable(error: ValidationError) -> ValueError:
+    first = error.errors()[0]
+    if not first["loc"]:
+        return ValueError("it holds no valid JSON object")
+    problem = "is missing" if first["type"] == "missing" else "has the wrong type"
+    return ValueError(f'in its JSON, "{first["loc"][0]}" {problem}')
+
+
 def read_draft(text: str, count: int) -> Draft:
     """The draft in a reply, or a `ValueError` that tells the LLM what to change."""
     try:  # a code fence or a sentence around the object does no harm
         draft = Draft.model_validate_json(text[text.find("{") : text.rfind("}") + 1])
-    except ValidationError:
-        raise ValueError('it must be JSON: {"distractors": [...], "rewording": "..."}') from None
+    except ValidationError as error:
+        wanted = 'it must be JSON: {"distractors": [...], "rewording": "..."}'
+        raise ValueError(wanted) from _why_unreadable(error)
     if len(draft.distractors) != count:
         raise ValueError(f"it must have {count} distractors, not {len(draft.distractors)}")
     *distractors, rewording = texts = [
@@ -417,10 +426,13 @@ class Attempt:
     Attributes:
         draft: What the LLM proposed; None if its reply could not be read.
         objections: Empty if the draft passed every check.
+        reply: The reply's text. None for an unusable reply of an earlier run, since the cache
+            keeps only its fault.
     """
 
     draft: Draft | None
     objections: list[Objection]
+    reply: str | None
 
 
 @dataclass
@@ -444,12 +456,12 @@ class DraftHistory:
     def record(self, reply: ParsedReply[Draft]) -> None:
         """Add a reply, after the unusable ones that came before it."""
         self.faults += reply.faults
-        self.attempts += [
-            Attempt(None, [Objection(fault, f"The reply was unusable: {fault}.")])
-            for fault in reply.faults
-            if fault != CAPPED
-        ]
-        self.attempts += [Attempt(reply.value, [])] if reply.value else []
+        for n, fault in enumerate(reply.faults):
+            if fault != CAPPED:
+                why = Objection(fault, f"The reply was unusable: {reply.reasons.get(n, fault)}.")
+                self.attempts.append(Attempt(None, [why], reply.texts.get(n)))
+        if reply.value:
+            self.attempts.append(Attempt(reply.value, [], reply.texts.get(len(reply.faults))))
         self.is_open = False
 
     def object_to_draft(self, objections: Sequence[Objection]) -> None:
@@ -495,6 +507,8 @@ def plain_item(
         raise InputError(
             f"`distractors` must hold 1 to {MAX_CHOICES - 1} options; got {len(choices) - 1}"
         )
+    if option_key(answer) in map(option_key, choices[1:]):
+        raise InputError(f"`distractors` holds the right answer, {answer!r:.60}; leave it out")
     regions = [Region(label=label) for label in list_of_strings("objects", objects)]
     with located("the item"):
         item = Item(

@@ -6,6 +6,7 @@
 __all__ = ['matching_weights', 'LazyMatrix', 'adversarial_matching']
 
 # %% ../../nbs/20_adversarial_matching.ipynb #imports
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
@@ -52,11 +53,25 @@ def _matrix(name: str, scores: Any, least: int, size: int | None = None) -> Lazy
     except (TypeError, ValueError):
         raise InputError(f"`{name}` must be a square matrix of numbers") from None
     if array.ndim != 2 or array.shape != (size or len(array),) * 2 or not array.size:
-        raise InputError(f"`{name}` must have shape (n, n), for n items; got {array.shape}")
+        shape = f"({size}, {size}), like `relevance`" if size else "(n, n), for n items"
+        raise InputError(f"`{name}` must have shape {shape}; got {array.shape}")
     if not 1.01 * least <= array.min() <= array.max() <= 1.01:  # with room for rounding errors
         found = f"got values from {array.min():.3g} to {array.max():.3g}"
-        raise InputError(f"`{name}` must be from {least} to 1; {found}")
+        hint = "Rescale cosines with (1 + x) / 2, and logits with a sigmoid"
+        raise InputError(f"`{name}` must be from {least} to 1; {found}. {hint}")
     return LazyMatrix(len(array), lambda rows, columns: array[np.ix_(rows, columns)])
+
+# %% ../../nbs/20_adversarial_matching.ipynb #4bc08217
+def _warn_of_repeats(similarity: Floats, donors: Ints) -> None:
+    options = np.column_stack([np.arange(len(donors)), donors])
+    pairs = np.triu(similarity[options[:, :, None], options[:, None]], 1)
+    if len(rows := np.flatnonzero((pairs >= 0.95).any(axis=(1, 2)))):
+        message = (
+            f"{len(rows):,} of {len(donors):,} items got a distractor with a `similarity` of 0.95 "
+            f"or more to their right answer or another distractor, such as item {rows[0]}; drop "
+            "them, lower `rounds`, or add items with other answers"
+        )
+        warnings.warn(message, stacklevel=3)
 
 # %% ../../nbs/20_adversarial_matching.ipynb #matching
 def adversarial_matching(
@@ -71,8 +86,11 @@ def adversarial_matching(
 ) -> Ints:
     """Choose each item's distractors from the other items' right answers (Wang et al., Eq. 1).
 
+    It warns if two options of an item have a similarity of 0.95 or more, and still returns them.
+
     Args:
         relevance: (n, n) list, array or tensor; how well answer j suits question i, from 0 to 1.
+            Rescale cosines with (1 + x) / 2.
         similarity: (n, n); how alike answers i and j are, from -1 to 1. Negatives count as 0.
         visual: (n, n); how well answer j describes the best region of image i, from 0 to 1.
         rounds: The number of distractors for each item.
@@ -101,4 +119,6 @@ def adversarial_matching(
 
     for _ in range(rounds):
         donors.append(np.asarray((assign or _best_assignment)(LazyMatrix(text.size, weigh))))
+    if not isinstance(similarity, LazyMatrix):  # `debias` filters such donors itself
+        _warn_of_repeats(np.asarray(alike), np.column_stack(donors))
     return np.column_stack(donors)

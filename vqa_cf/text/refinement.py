@@ -84,7 +84,8 @@ class RefinedOptions:
         options: The right answer, followed by the distractors.
         rewording: The right answer in other words, A+; None if none passed.
         accepted: Whether a draft passed. If not, the distractors are those that were given.
-        attempts: Every request, in order, with its draft and the objections to it.
+        attempts: Every request, in order, with its `reply` as text, its `draft` and the
+            `objections` to it.
     """
 
     options: list[str]
@@ -118,11 +119,17 @@ def refine(
 ) -> RefinedOptions:
     """Have an LLM rewrite one item's distractors, and send back each draft that fails a check.
 
+    Without an entailment model (`fast=True`, `entailment_model=None` or `min_confidence=0`), the
+    rewording's meaning is not checked. Whether a distractor is relevant is never checked here,
+    because that takes a whole data set.
+
     Args:
         question: The question.
         answer: The text of its right answer, which is never changed.
-        distractors: Its present wrong options. The LLM writes as many new ones.
-        llm: A function from a prompt to the reply's text, an `LLM`, or a local model's name.
+        distractors: Its present wrong options, without `answer`. The LLM writes as many new ones.
+        llm: A function from a prompt to the reply's text, an `LLM`, or a local model's name. A
+            reply must hold the JSON `{"distractors": ["...", ...], "rewording": "..."}`, with as
+            many distractors as were given, and the right answer in other words.
         caption: A description of the picture.
         objects: The labels of the picture's objects, the most salient first.
         candidates: Options for the LLM to start from; `distractors` if None.
