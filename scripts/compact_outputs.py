@@ -1,4 +1,4 @@
-"""Stores large pictures in notebooks as JPEG: a PNG of a noisy photo is five times the size."""
+"""Stores the large pictures in notebooks in fewer bytes, so that the repository stays small."""
 
 import base64
 import io
@@ -8,24 +8,35 @@ from pathlib import Path
 from fastcore.nbio import read_nb, write_nb
 from PIL import Image
 
-LARGE = 40_000  # characters; below this, a picture is a plot and stays sharp
+LARGE = 30_000  # bytes
+
+
+def smaller(png: bytes) -> tuple[str, bytes]:
+    """A media type and its bytes: 256 colours keep a plot sharp, and JPEG suits a photo."""
+    picture = Image.open(io.BytesIO(png))
+    if len(png) < LARGE or picture.mode == "P":
+        return "image/png", png
+    white = Image.new("RGBA", picture.size, "white")
+    picture = Image.alpha_composite(white, picture.convert("RGBA")).convert("RGB")
+    picture.quantize(256, Image.Quantize.MAXCOVERAGE).save(plot := io.BytesIO(), "PNG")
+    picture.save(photo := io.BytesIO(), "JPEG", quality=80, optimize=True)
+    if photo.tell() < plot.tell():
+        return "image/jpeg", photo.getvalue()
+    return "image/png", plot.getvalue()
 
 
 def compact(path: Path) -> None:
     """Rewrite one notebook in place."""
     notebook = read_nb(path)
     for output in (output for cell in notebook.cells for output in cell.get("outputs", [])):
-        png = "".join(output.get("data", {}).get("image/png", ""))
-        if len(png) < LARGE:
-            continue
-        picture = Image.open(io.BytesIO(base64.b64decode(png))).convert("RGBA")
-        on_white = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture)
-        on_white.convert("RGB").save(jpeg := io.BytesIO(), "JPEG", quality=85, optimize=True)
-        if len(text := base64.b64encode(jpeg.getvalue()).decode()) < len(png) / 2:
-            del output["data"]["image/png"]
-            output["data"]["image/jpeg"] = text
-            if "image/png" in output["metadata"]:
-                output["metadata"]["image/jpeg"] = output["metadata"].pop("image/png")
+        if "image/png" in output.get("data", {}):
+            png = base64.b64decode("".join(output["data"]["image/png"]))
+            kind, data = smaller(png)
+            if data != png:
+                del output["data"]["image/png"]
+                output["data"][kind] = base64.b64encode(data).decode()
+                if "image/png" in output["metadata"]:
+                    output["metadata"][kind] = output["metadata"].pop("image/png")
     write_nb(notebook, path)
 
 

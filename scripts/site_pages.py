@@ -102,7 +102,11 @@ def for_readers(notebook: dict[str, Any], fold: bool) -> dict[str, Any]:
             # Quarto does not escape the text, so a quotation mark would end it.
             alt = directives.get("fig-alt", "").strip("\"'").replace('\\"', '"')
             alt = re.sub(r'"(.*?)"', r"“\1”", alt).replace("'", "’")
-            add(_code_cell(code, cell["outputs"], {"fig-alt": alt} if alt else {}))
+            options: dict[str, Any] = {"fig-alt": alt} if alt else {}
+            if directives.get("code-fold") == "true":
+                summary = directives.get("code-summary", "Code").strip('"')
+                options |= {"code-fold": True, "code-summary": summary}
+            add(_code_cell(code, cell["outputs"], options))
     add(None)
     return notebook | {"cells": cells}
 

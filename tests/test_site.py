@@ -129,3 +129,10 @@ def test_the_first_command_finds_the_shortcut_in_the_sample(cli, tmp_path, monke
     assert result.code == 0 and "Distractor style" in result.out
     assert f"of {json.loads((tmp_path / 'audit/audit.json').read_text())['items']} gen" in README
     assert (tmp_path / "audit/report.html").exists()
+
+
+def test_a_course_cell_can_ask_to_be_folded():
+    source = '#| code-fold: true\n#| code-summary: "Imports"\nimport torch'
+    cell = {"cell_type": "code", "source": [f"#| export\n{source}"], "outputs": []}
+    (shown,) = for_readers({"cells": [cell]}, fold=False)["cells"]
+    assert "".join(shown["source"]) == source
