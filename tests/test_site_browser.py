@@ -166,6 +166,7 @@ def test_a_course_page_shows_exactly_its_visible_cells(page):
         code = ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]
         visible = [lines(text) for text in code if not re.search(r"^# ?\| hide$", text, re.M)]
         page.goto(f"nbs/{notebook.stem}.html")
+        page.evaluate("document.querySelectorAll('details').forEach(fold => fold.open = true)")
         shown = page.locator("main .cell-code code:visible").all_text_contents()
         assert not re.search(r"^# ?\||^show_doc", "\n".join(shown), re.M), notebook.name
         assert list(map(lines, shown)) == list(filter(None, visible)), notebook.name
