@@ -26,7 +26,7 @@ def pytest_collection_finish(session):
     # The libraries' objects live until the end, and collecting among them is slow.
     gc.freeze()
     gc.set_threshold(100_000)
-    if any(test.path.stem in ("test_notebooks", "test_processes") for test in session.items):
+    if any(test.path.stem == "test_notebooks" for test in session.items):
         fork_server()
 
 

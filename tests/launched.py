@@ -84,16 +84,5 @@ def main(inputs, out):
     (out / f"{rank}.json").write_text(json.dumps(record))
 
 
-def as_worker(environment, logs, inputs, out):
-    """Run in a forked process, with the environment and output files that a launcher would give."""
-    os.environ.clear()
-    os.environ.update(environment)
-    torch.set_num_threads(1)
-    torch.cuda.is_available = lambda: False  # torch was imported before that environment was set
-    for descriptor, log in enumerate(logs, 1):
-        os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND), descriptor)
-    main(inputs, out)
-
-
 if __name__ == "__main__":
     main(*map(Path, sys.argv[1:]))

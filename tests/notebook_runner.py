@@ -36,22 +36,11 @@ def fork_server():
     try:
         ours.close()
         while True:  # until the tests end, and close the pipe
-            children = [_fork.Process(target=call, args=args) for call, args in theirs.recv()]
-            for child in children:
-                child.start()
-            for child in children:
-                child.join(1800)
-                child.kill()
-                child.join()
-            theirs.send([child.exitcode for child in children])
+            (child := _fork.Process(target=_run, args=theirs.recv())).start()
+            child.join()
+            theirs.send(child.exitcode)
     finally:
         os._exit(0)
-
-
-def run_forked(*calls):
-    """Run each (function, arguments) in a fresh process, all at once, and give their exit codes."""
-    fork_server().send(calls)
-    return fork_server().recv()
 
 
 def _run(notebook, flags, environment, log):
@@ -69,5 +58,5 @@ def run_notebook(notebook, *flags):
     """Raise an `AssertionError` with the traceback unless every cell runs."""
     with TemporaryDirectory() as scratch:
         (log := Path(scratch, "log")).touch()
-        codes = run_forked((_run, (notebook, list(flags), dict(os.environ), log)))
-        assert codes == [0], log.read_text()
+        fork_server().send((notebook, list(flags), dict(os.environ), log))
+        assert fork_server().recv() == 0, log.read_text()

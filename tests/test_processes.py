@@ -16,11 +16,9 @@ import pytest
 import torch
 from diskcache import Cache
 from jobs import commands, contents, make_inputs, run
-from notebook_runner import run_forked
 from safetensors.torch import load_file
 
 VQA_CF = ("--no_python", Path(sys.executable).with_name("vqa-cf"))
-LOCAL = {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
 pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback device"),
     pytest.mark.usefixtures("one_cpu_thread"),  # the same arithmetic as the launched processes
@@ -43,9 +41,10 @@ def launch(*arguments, port=None, **environment):
         "127.0.0.1",
     ]
     command = ["-m", "accelerate.commands.launch", *options, "--main_process_port"]
+    local = {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
     with subprocess.Popen(
         [sys.executable, *map(str, [*command, port or free_port(), *arguments])],
-        env=os.environ | LOCAL | environment,
+        env=os.environ | local | environment,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
@@ -62,26 +61,10 @@ def finish(launcher):
     return out, err
 
 
-def by_accelerate(inputs, out):
-    with launch(launched.__file__, inputs, out) as launcher:
-        return finish(launcher)
-
-
-def by_forking(inputs, out):
-    """The same two processes in the launcher's environment, with the libraries already loaded."""
-    group = {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1"}
-    common = os.environ | LOCAL | group | {"MASTER_PORT": str(free_port())}
-    logs = [inputs / "stdout", inputs / "stderr"]
-    ranks = [common | {"RANK": rank, "LOCAL_RANK": rank} for rank in "01"]
-    codes = run_forked(*((launched.as_worker, (own, logs, inputs, out)) for own in ranks))
-    assert codes == [0, 0], logs[1].read_text()
-    return [log.read_text() for log in logs]
-
-
-@pytest.mark.parametrize("start", [by_forking, pytest.param(by_accelerate, marks=pytest.mark.slow)])
-def test_two_processes_do_the_work_of_one(tmp_path, monkeypatch, start):
+def test_two_processes_do_the_work_of_one(tmp_path, monkeypatch):
     inputs, one, two = make_inputs(tmp_path / "inputs"), tmp_path / "one", tmp_path / "two"
-    out, err = start(inputs, two)
+    with launch(launched.__file__, inputs, two) as launcher:
+        out, err = finish(launcher)
     first, second = both = [json.loads((two / f"{rank}.json").read_text()) for rank in (0, 1)]
 
     for own, computed in zip(both, (["a", "aa", "aaaaa"], ["aaa", "aaaa"]), strict=True):
