@@ -26,6 +26,7 @@ from typing import Annotated, Any, NamedTuple
 import typer
 
 import vqa_cf
+from ._show_doc import entries
 from .core import defaults
 
 # %% ../nbs/reference/cli.ipynb #flags
@@ -110,8 +111,8 @@ def _definition(name: str) -> ast.FunctionDef | ast.ClassDef:
 def options_of(name: str, without: Container[str] = ()) -> dict[str, Flag]:
     """The keyword arguments of a public function or dataclass."""
     node = _definition(name)
-    entries = re.findall(r"^ {4}(\w+): (.*(?:\n {8}.*)*)", ast.get_docstring(node) or "", re.M)
-    helps = {key: " ".join(text.split()).partition(" In Python")[0] for key, text in entries}
+    explained = entries(ast.get_docstring(node) or "")
+    helps = {key: text.partition(" In Python")[0] for key, text in explained.items()}
     if isinstance(node, ast.ClassDef):
         fields = [field for field in node.body if isinstance(field, ast.AnnAssign)]
         declared = [(ast.unparse(field.target), field.annotation, field.value) for field in fields]
